@@ -1,0 +1,1 @@
+"""Recipes. They ship in the wheel as `vlm_jax.configs`."""

@@ -1,0 +1,1 @@
+"""Pretrained towers: configs and name tables over the shared layers."""

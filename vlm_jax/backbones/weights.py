@@ -1,0 +1,159 @@
+"""Moves weights between safetensors checkpoints and parameter trees."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+import dataclasses
+import functools
+import pathlib
+from typing import Any
+
+from flax import traverse_util
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors
+
+from vlm_jax import errors
+from vlm_jax import sharding
+
+# Tensor names to functions that read them, one at a time.
+Checkpoint = dict[str, Callable[[], np.ndarray]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+  """One row of a name table: a checkpoint tensor and our parameters in it."""
+
+  theirs: str
+  ours: tuple[str, ...]  # Several if it stacks them along its first axis.
+  shape: tuple[int, ...] | None = None  # Its shape, if ours is a reshape.
+  groups: int = 1  # How many times the stacked parts take turns.
+
+
+def tensor(theirs: str, ours: str, *shape: int) -> Entry:
+  return Entry(theirs, (ours,), shape or None)
+
+
+def linear(
+  theirs: str, *ours: str, bias: bool = True, groups: int = 1
+) -> list[Entry]:
+  """Returns the rows of a linear layer, or of several fused into one."""
+  return [
+    Entry(f"{theirs}.{part}", tuple(f"{o}/{part}" for o in ours), None, groups)
+    for part in (("weight", "bias") if bias else ("weight",))
+  ]
+
+
+def norm(theirs: str, ours: str, bias: bool = True) -> list[Entry]:
+  rows = [tensor(f"{theirs}.weight", f"{ours}/scale")]
+  return rows + [tensor(f"{theirs}.bias", f"{ours}/bias")] * bias
+
+
+def open_checkpoint(files: Iterable[pathlib.Path]) -> Checkpoint:
+  """Lists the tensors of safetensors files without reading them."""
+
+  def read(path: pathlib.Path, name: str) -> np.ndarray:
+    # Mapped anew each time, so that pages already read leave memory.
+    with safetensors.safe_open(path, "numpy") as file:
+      return file.get_tensor(name)
+
+  checkpoint: Checkpoint = {}
+  for path in files:
+    try:
+      with safetensors.safe_open(path, "numpy") as file:
+        names = file.keys()
+    except (OSError, safetensors.SafetensorError) as error:
+      raise errors.UserError(f"Cannot read {path}: {error}.") from error
+    checkpoint |= {name: functools.partial(read, path, name) for name in names}
+  return checkpoint
+
+
+def open_folder(folder: pathlib.Path) -> Checkpoint:
+  """Lists the tensors of a model in the Hugging Face layout."""
+  files = sorted(folder.glob("model*.safetensors"))
+  if not files:
+    raise errors.UserError(
+      f"{folder} has no model*.safetensors. Pickled weights can run code and "
+      "are not read: convert them to safetensors."
+    )
+  return open_checkpoint(files)
+
+
+def storage_dtype(path: str, dtype: jax.typing.DTypeLike) -> np.dtype:
+  """Returns the dtype in which a frozen parameter is held."""
+  is_matrix = path.endswith(("/weight", "/embedding", "/head"))
+  return jnp.dtype(dtype if is_matrix else jnp.float32)
+
+
+def _some(names: Iterable[str]) -> str:
+  names = sorted(names)
+  more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+  return ", ".join(names[:3]) + more
+
+
+def load(
+  checkpoint: Checkpoint,
+  table: Sequence[Entry],
+  layout: Mapping[str, jax.ShapeDtypeStruct],
+) -> dict[str, jax.Array]:
+  """Reads a checkpoint straight into its shards, one tensor at a time.
+
+  Args:
+    checkpoint: The tensors.
+    table: Where each belongs.
+    layout: The shape, dtype and sharding of each parameter, by path.
+
+  Returns:
+    The parameters that the table names, by path.
+  """
+  known = {entry.theirs for entry in table}
+  if missing := known - checkpoint.keys():
+    raise errors.UserError(f"The checkpoint lacks {_some(missing)}.")
+  if extra := checkpoint.keys() - known:
+    raise errors.UserError(
+      f"The checkpoint has tensors that its config does not explain: "
+      f"{_some(extra)}."
+    )
+  params = {}
+  for entry in table:
+    targets = [layout[path] for path in entry.ours]
+    rows = [target.shape[0] for target in targets]
+    expected = entry.shape or (sum(rows), *targets[0].shape[1:])
+    array = checkpoint[entry.theirs]()
+    if array.shape != expected:
+      raise errors.UserError(
+        f"The checkpoint's {entry.theirs} has shape {array.shape}, but its "
+        f"config implies {expected}."
+      )
+    cuts = np.cumsum([target.size // entry.groups for target in targets])
+    parts = np.split(array.reshape(entry.groups, -1), cuts[:-1], axis=1)
+    for path, target, part in zip(entry.ours, targets, parts, strict=True):
+      part = part.reshape(target.shape).astype(target.dtype, copy=False)
+      params[path] = sharding.put(part, target.sharding)
+  return params
+
+
+def dump(
+  params: Mapping[str, Any], table: Sequence[Entry]
+) -> dict[str, np.ndarray]:
+  """Returns parameters under the checkpoint's names: the inverse of `load`."""
+  tensors = {}
+  for entry in table:
+    parts = [np.asarray(params[path]) for path in entry.ours]
+    joined = np.concatenate([p.reshape(entry.groups, -1) for p in parts], 1)
+    tensors[entry.theirs] = joined.reshape(
+      entry.shape or (-1, *parts[0].shape[1:])
+    )
+  return tensors
+
+
+def own_table(paths: Iterable[str]) -> list[Entry]:
+  """Returns the table of a checkpoint that uses our own names."""
+  return [tensor(path, path) for path in paths]
+
+
+def flatten(params: Mapping[str, Any]) -> dict[str, Any]:
+  return traverse_util.flatten_dict(params, sep="/")
+
+
+def unflatten(params: Mapping[str, Any]) -> dict[str, Any]:
+  return traverse_util.unflatten_dict(params, sep="/")

@@ -1,0 +1,1 @@
+"""Decoding of videos and text files, caches and input pipelines."""

@@ -1,0 +1,64 @@
+"""Finds the files that annotations name."""
+
+import collections
+import os
+import pathlib
+import unicodedata
+
+from vlm_jax import errors
+
+
+def list_files(
+  root: pathlib.Path, suffixes: frozenset[str]
+) -> list[pathlib.Path]:
+  """Lists the files of some kinds at any depth, hidden ones aside."""
+  found, seen = [], set()
+  for folder, subfolders, names in os.walk(root, followlinks=True):
+    seen.add(os.path.realpath(folder))
+    subfolders[:] = [
+      name
+      for name in sorted(subfolders)
+      if name[0] != "." and os.path.realpath(f"{folder}/{name}") not in seen
+    ]
+    found += [
+      pathlib.Path(folder, name)
+      for name in sorted(names)
+      if name[0] != "." and os.path.splitext(name)[1].lower() in suffixes
+    ]
+  return found
+
+
+def _fold(name: str) -> str:
+  # macOS stores accents decomposed, and Windows users type backslashes.
+  return unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
+
+
+class Index:
+  """Looks files up by name, with or without their folders and suffix."""
+
+  def __init__(self, root: pathlib.Path, suffixes: frozenset[str]) -> None:
+    self._root = root
+    self._files = collections.defaultdict(list)
+    for path in list_files(root, suffixes):
+      parts = path.relative_to(root.parent).parts
+      for tail in ("/".join(parts[i:]) for i in range(len(parts))):
+        for name in (tail, tail.removesuffix(path.suffix)):
+          self._files[_fold(name)].append(path)
+
+  def find(self, place: str, name: str, *aliases: str) -> pathlib.Path:
+    """Returns the one file with this name, or else with one of the aliases."""
+    if (self._root / name).is_file():
+      return self._root / name
+    for key in (name, *aliases):
+      paths = self._files.get(_fold(key), [])
+      exact = [path for path in paths if key in (path.name, path.stem)]
+      if len(exact or paths) == 1:
+        return (exact or paths)[0]
+      if paths:
+        raise errors.UserError(
+          f"{place}: {name!r} could be {paths[0]} or {paths[1]}. Give its "
+          "folder and suffix."
+        )
+    raise errors.UserError(
+      f"{place}: there is no file for {name!r} under {self._root}."
+    )

@@ -1,0 +1,31 @@
+"""The settings that every task has."""
+
+import ml_collections
+
+
+def get_config() -> ml_collections.ConfigDict:
+  """Returns the trainer's settings; a task adds `model`, `data` and more."""
+  config = ml_collections.ConfigDict()
+  config.task = ""
+  config.seed = 0
+  config.num_steps = 0  # With 0, `epochs` sets the length.
+  config.epochs = 1.0
+  config.batch_size = 4  # Per step, over all devices and microbatches.
+  config.microbatches = 1
+  config.optimizer = dict(
+    learning_rate=1e-3,
+    warmup_fraction=0.1,
+    weight_decay=0.01,
+    clip_norm=1.0,
+  )
+  config.dtype = "bfloat16"  # Of products and frozen weights; or "float32".
+  config.remat = False
+  config.mesh = dict(data=-1, fsdp=1, tensor=1)
+  config.checkpoint_every = 500  # Or a quarter of the run, if that is less.
+  config.eval_before = True
+  return config
+
+
+# These change how a run is carried out and not what it computes, so they may
+# differ when it resumes.
+OPERATIONAL = ("mesh.", "remat", "checkpoint_every")

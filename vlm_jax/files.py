@@ -1,0 +1,43 @@
+"""Writes that an interruption cannot leave half done."""
+
+from collections.abc import Iterator
+import contextlib
+import json
+import os
+import pathlib
+import shutil
+from typing import Any
+import uuid
+
+
+def write(path: pathlib.Path, content: str | bytes) -> None:
+  """Replaces a file in one step; several writers may race safely."""
+  partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+  try:
+    partial.write_bytes(
+      content.encode() if isinstance(content, str) else content
+    )
+    os.replace(partial, path)
+  finally:
+    partial.unlink(missing_ok=True)
+
+
+def write_json(path: pathlib.Path, value: Any) -> None:
+  write(path, json.dumps(value, indent=2) + "\n")
+
+
+@contextlib.contextmanager
+def replacing_folder(path: pathlib.Path) -> Iterator[pathlib.Path]:
+  """Yields an empty folder that takes the place of `path` on success."""
+  partial, old = (path.with_name(f".{path.name}.{s}") for s in ("new", "old"))
+  shutil.rmtree(partial, ignore_errors=True)
+  partial.mkdir(parents=True)
+  try:
+    yield partial
+    if path.exists():
+      shutil.rmtree(old, ignore_errors=True)
+      path.rename(old)
+    partial.rename(path)
+    shutil.rmtree(old, ignore_errors=True)
+  finally:
+    shutil.rmtree(partial, ignore_errors=True)

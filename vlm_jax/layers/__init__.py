@@ -1,0 +1,1 @@
+"""Attention, the transformer block and the matrix products under them."""

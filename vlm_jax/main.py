@@ -1,0 +1,103 @@
+"""The command line: `python -m vlm_jax.main [COMMAND] FLAGS`."""
+
+import argparse
+from collections.abc import Sequence
+import importlib
+import json
+import os
+import sys
+from typing import Any, NoReturn
+
+from vlm_jax import errors
+
+_FLAGS: dict[str, dict[str, Any]] = {
+  "config": dict(metavar="FILE.py[:VARIANT]", help="a recipe"),
+  "model": dict(help="a model/ folder written by train, or a release's id"),
+  "workdir": dict(help="where results go; by default under runs/"),
+  "input": dict(action="append", metavar="PATH", help="a file; repeatable"),
+  "query": dict(action="append", default=[], help="a text; repeatable"),
+  "output": dict(metavar="PATH", help="where to write"),
+}
+
+# Each command's module, summary and flags. A "!" marks a required flag.
+_COMMANDS = {
+  "train": (
+    "train",
+    "train, evaluate, export and report; run again, it resumes (default)",
+    "config! model workdir",
+  ),
+  "eval": (
+    "evaluate",
+    "score a model on the config's evaluation split",
+    "config! model workdir",
+  ),
+  "predict": (
+    "predict",
+    "run on your own files",
+    "model config input! query output",
+  ),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+  def error(self, message: str) -> NoReturn:
+    raise errors.UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def _parser() -> argparse.ArgumentParser:
+  parser = _Parser(prog="vlm-jax", description="Vision-language models in JAX.")
+  commands = parser.add_subparsers(metavar="COMMAND", required=True)
+  for name, (module, summary, flags) in _COMMANDS.items():
+    command = commands.add_parser(
+      name,
+      help=summary,
+      description=summary,
+      epilog="--config.KEY=VALUE changes one setting." * ("config" in flags),
+      allow_abbrev=False,
+    )
+    command.set_defaults(module=module)
+    for flag in flags.split():
+      key = flag.rstrip("!")
+      command.add_argument(f"--{key}", required=key != flag, **_FLAGS[key])
+  return parser
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+  if argv and argv[0].startswith("--") and argv[0] != "--help":
+    argv.insert(0, "train")
+  rest, overrides = [], {}
+  while argv:
+    word = argv.pop(0)
+    if not word.startswith("--config."):
+      rest.append(word)
+      continue
+    key, equals, value = word.removeprefix("--config.").partition("=")
+    if not equals:
+      value = argv.pop(0) if argv and not argv[0].startswith("--") else "True"
+    overrides[key] = value
+  args = _parser().parse_args(rest)
+  if overrides and "config" not in args:
+    raise errors.UserError("This command takes no --config.KEY settings.")
+  args.overrides = overrides
+  return args
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+  """Runs a command, and prints its results as JSON Lines."""
+  # Silences the notice that PyTorch is absent; we do not need it.
+  os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+  try:
+    args = _parse(list(sys.argv[1:] if argv is None else argv))
+    command = importlib.import_module(f"vlm_jax.commands.{args.module}")
+    for result in command.run(args):
+      print(json.dumps(result), flush=True)
+  except (errors.UserError, OSError) as error:
+    print(f"error: {error}", file=sys.stderr)
+    return 2
+  except KeyboardInterrupt:
+    return 130
+  return 0
+
+
+if __name__ == "__main__":
+  sys.exit(main())

@@ -1,0 +1,1 @@
+"""Progress, TensorBoard and the HTML report."""

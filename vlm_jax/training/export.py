@@ -1,0 +1,57 @@
+"""The `model/` folder: everything that prediction needs."""
+
+from collections.abc import Mapping
+import pathlib
+from typing import Any
+
+import jax
+import ml_collections
+import safetensors.numpy
+
+from vlm_jax import errors
+from vlm_jax import files
+from vlm_jax import sharding
+from vlm_jax.backbones import hub
+from vlm_jax.backbones import weights
+from vlm_jax.training import protocol
+
+FORMAT_VERSION = 1
+_WEIGHTS = "weights.safetensors"
+# The rest of a config is about one training run, not about the model.
+_SECTIONS = ("task", "dtype", "model", "predict")
+
+
+def write(
+  folder: pathlib.Path,
+  config: ml_collections.ConfigDict,
+  task: protocol.Task,
+  params: protocol.Params,
+) -> None:
+  """Writes a model whole, frozen weights included, or not at all."""
+  settings = config.to_dict()
+  stored = {key: settings[key] for key in _SECTIONS if key in settings}
+  with files.replacing_folder(folder) as partial:
+    files.write_json(
+      partial / "config.json", {"format_version": FORMAT_VERSION, **stored}
+    )
+    safetensors.numpy.save_file(sharding.to_host(params), partial / _WEIGHTS)
+    task.save_assets(partial)
+
+
+def read_settings(folder: pathlib.Path) -> dict[str, Any] | None:
+  """Returns the stored config sections, or None for a model not of ours."""
+  settings = hub.read_config(folder)
+  version = settings.pop("format_version", None)
+  if version not in (None, FORMAT_VERSION):
+    raise errors.UserError(
+      f"{folder} has format version {version}, and this release reads version "
+      f"{FORMAT_VERSION}. Upgrade vlm_jax."
+    )
+  return settings if version else None
+
+
+def read_weights(
+  folder: pathlib.Path, layout: Mapping[str, jax.ShapeDtypeStruct]
+) -> protocol.Params:
+  checkpoint = weights.open_checkpoint([folder / _WEIGHTS])
+  return weights.load(checkpoint, weights.own_table(layout), layout)

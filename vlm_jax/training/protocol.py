@@ -1,0 +1,89 @@
+"""What the trainer and the commands ask of a task."""
+
+from collections.abc import Callable, Sequence
+import dataclasses
+import os
+import pathlib
+from typing import Any, Protocol
+
+from flax import struct
+import jax
+
+Params = dict[str, jax.Array]  # By path, as in "decoder/norm/scale".
+Path = str | os.PathLike
+
+
+@struct.dataclass
+class Loss:
+  """Means over a batch's examples, and their number."""
+
+  total: jax.Array
+  terms: dict[str, jax.Array]
+  examples: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+  """The training stream."""
+
+  # An endless `grain.MapDataset` of {"id": number, "inputs": tree of arrays}.
+  dataset: Any
+  per_epoch: int
+  describe: Callable[[int], str]  # Names an id for the user.
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+  """The result of scoring every evaluation example once."""
+
+  metrics: dict[str, float]
+  summary: str
+  predictions: dict[str, str]  # The contents of submission files, by name.
+  pictures: Callable[[], list[tuple[str, bytes]]]  # Captions and PNGs.
+  sample_flags: Sequence[str] = ()  # `predict` flags for one of the examples.
+
+
+class Predictor(Protocol):
+  """A model ready for a user's own files."""
+
+  def predict(
+    self,
+    inputs: Path | Sequence[Path],
+    queries: str | Sequence[str] = (),
+    *,
+    output: Path | None = None,
+    **options: Any,
+  ) -> list[dict[str, Any]]:
+    """Returns what the `predict` command prints."""
+
+
+class Task(Protocol):
+  """One paper's model, data and scores.
+
+  `tasks/NAME/task.py` has a function `create(config, mesh, model)` that returns
+  one; `model` is the folder of an exported model to start from, or None.
+  """
+
+  def read(self, *, train: bool) -> str:
+    """Reads and checks the data, before anything costly; returns its digest."""
+
+  def init(self) -> Params:
+    """Returns the starting weights, sharded over the mesh."""
+
+  def trains(self, path: str) -> bool:
+    """Returns whether a parameter is trained."""
+
+  def examples(self, params: Params) -> Examples:
+    """Returns the training stream; it may use the frozen weights."""
+
+  def loss(self, params: Params, inputs: Any, key: jax.Array) -> Loss:
+    """A pure function of a batch of inputs."""
+
+  def evaluate(self, params: Params) -> Evaluation:
+    """Scores the evaluation split through the task's predictor."""
+
+  def predictor(self, params: Params) -> Predictor:
+    """Wraps the weights for use."""
+
+  def save_assets(self, folder: pathlib.Path) -> None:
+    """Writes what an exported model needs besides its config and weights."""

@@ -1,0 +1,127 @@
+"""The optimiser and the compiled training step."""
+
+from collections.abc import Callable
+from typing import Any
+
+from flax import struct
+import jax
+import jax.numpy as jnp
+import ml_collections
+import optax
+
+from vlm_jax import sharding
+from vlm_jax.training import protocol
+
+LossFn = Callable[[protocol.Params, Any, jax.Array], protocol.Loss]
+
+
+@struct.dataclass
+class State:
+  """All that changes in training. Frozen weights are no part of it."""
+
+  step: jax.Array  # Also the position in the data.
+  key: jax.Array  # Raw key data; the step is folded into it.
+  params: protocol.Params
+  opt_state: optax.OptState
+
+
+def make_optimizer(
+  config: ml_collections.ConfigDict, num_steps: int
+) -> optax.GradientTransformation:
+  """Returns AdamW with clipping, a linear warm-up and a cosine decay."""
+  peak = config.learning_rate
+  warmup = min(round(config.warmup_fraction * num_steps), num_steps - 1)
+  schedule = optax.warmup_cosine_decay_schedule(
+    peak / (warmup + 1), peak, warmup, num_steps
+  )
+  return optax.chain(
+    optax.clip_by_global_norm(config.clip_norm or jnp.inf),
+    optax.adamw(
+      schedule,
+      weight_decay=config.weight_decay,
+      mask=lambda params: jax.tree.map(lambda x: x.ndim > 1, params),
+    ),
+  )
+
+
+def initial_state(
+  params: protocol.Params,
+  optimizer: optax.GradientTransformation,
+  seed: int,
+  mesh: jax.sharding.Mesh,
+) -> State:
+  """Returns the state at step 0, with moments sharded like their weights."""
+
+  def create(params: protocol.Params) -> State:
+    key = jax.random.key_data(jax.random.key(seed))
+    return State(jnp.int32(0), key, params, optimizer.init(params))
+
+  def place(path: jax.tree_util.KeyPath, _: Any) -> jax.sharding.Sharding:
+    name = getattr(path[-1], "key", None)
+    return params[name].sharding if name else sharding.replicated(mesh)
+
+  shardings = jax.tree.map_with_path(place, jax.eval_shape(create, params))
+  return jax.jit(create, out_shardings=shardings)(params)
+
+
+def gradients(
+  loss_fn: LossFn,
+  params: protocol.Params,
+  frozen: protocol.Params,
+  microbatches: Any,
+  key: jax.Array,
+) -> tuple[protocol.Params, protocol.Loss]:
+  """Averages over inputs [microbatches, B, ...], weighting examples equally."""
+
+  def summed(inputs: Any, key: jax.Array) -> tuple[Any, jax.Array]:
+    def objective(params: protocol.Params) -> tuple[jax.Array, protocol.Loss]:
+      loss = loss_fn(frozen | params, inputs, key)
+      return loss.total, loss
+
+    grads, loss = jax.grad(objective, has_aux=True)(params)
+    means = (grads, loss.total, loss.terms)
+    return jax.tree.map(lambda x: x * loss.examples, means), loss.examples
+
+  keys = jax.random.split(key, len(jax.tree.leaves(microbatches)[0]))
+  first = jax.tree.map(lambda x: x[0], (microbatches, keys))
+  if len(keys) == 1:
+    sums, examples = summed(*first)
+  else:
+    (sums, examples), _ = jax.lax.scan(
+      lambda total, x: (jax.tree.map(jnp.add, total, summed(*x)), None),
+      jax.tree.map(jnp.zeros_like, jax.eval_shape(summed, *first)),
+      (microbatches, keys),
+    )
+  grads, total, terms = jax.tree.map(lambda x: x / examples, sums)
+  return grads, protocol.Loss(total, terms, examples)
+
+
+def make_step(
+  loss_fn: LossFn,
+  optimizer: optax.GradientTransformation,
+  state: State,
+  mesh: jax.sharding.Mesh,
+) -> jax.stages.Wrapped:
+  """Returns the jitted `(state, frozen, microbatches) -> (state, values)`."""
+
+  def train_step(
+    state: State, frozen: protocol.Params, microbatches: Any
+  ) -> tuple[State, dict[str, jax.Array]]:
+    key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
+    grads, loss = gradients(loss_fn, state.params, frozen, microbatches, key)
+    updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
+    params = optax.apply_updates(state.params, updates)
+    values = {
+      "loss": loss.total,
+      **{f"loss/{name}": value for name, value in loss.terms.items()},
+      "gradient_norm": optax.tree.norm(grads),
+      "examples": loss.examples,
+    }
+    return State(state.step + 1, state.key, params, opt_state), values
+
+  shardings = jax.tree.map(lambda x: x.sharding, state)
+  return jax.jit(
+    train_step,
+    out_shardings=(shardings, sharding.replicated(mesh)),
+    donate_argnums=0,
+  )
