@@ -118,8 +118,8 @@ def check_range(
 
 def check(config: Config) -> None:
   """Checks the settings that every task has."""
-  check_choice(config, "dtype", "bfloat16", "float32")
-  check_range(config, "batch_size microbatches checkpoint_every", 1)
+  check_choice(config, "dtype", "auto", "bfloat16", "float32")
+  check_range(config, "batch_size microbatches checkpoint_every min_steps", 1)
   check_range(config, "seed", 0, 2**31 - 1)
   check_range(config, "num_steps epochs optimizer.learning_rate", 0)
   check_range(config, "optimizer.weight_decay optimizer.clip_norm", 0)

@@ -8,8 +8,9 @@ def get_config() -> ml_collections.ConfigDict:
   config = ml_collections.ConfigDict()
   config.task = ""
   config.seed = 0
-  config.num_steps = 0  # With 0, `epochs` sets the length.
+  config.num_steps = 0  # With 0, the longer of `epochs` and `min_steps`.
   config.epochs = 1.0
+  config.min_steps = 1
   config.batch_size = 4  # Per step, over all devices and microbatches.
   config.microbatches = 1
   config.optimizer = dict(
@@ -18,7 +19,8 @@ def get_config() -> ml_collections.ConfigDict:
     weight_decay=0.01,
     clip_norm=1.0,
   )
-  config.dtype = "bfloat16"  # Of products and frozen weights; or "float32".
+  # Of products and frozen weights: "bfloat16", "float32" or the faster one.
+  config.dtype = "auto"
   config.remat = False
   config.mesh = dict(data=-1, fsdp=1, tensor=1)
   config.checkpoint_every = 500  # Or a quarter of the run, if that is less.

@@ -1,6 +1,7 @@
 """From a config, a model or both to a task on a mesh."""
 
 from collections.abc import Mapping
+import copy
 import dataclasses
 import math
 import os
@@ -84,8 +85,7 @@ def setup(
   if spec is None and model is None:
     raise errors.UserError("Give --model or --config.")
   config = configuration.read(spec) if isinstance(spec, str) else spec
-  if config is not None:
-    config = configuration.Config(config.to_dict())
+  config = copy.deepcopy(config)
   folder = None
   if model is not None:
     settings, folder = _model_settings(model)

@@ -16,6 +16,15 @@ _FLAGS: dict[str, dict[str, Any]] = {
   "workdir": dict(help="where results go; by default under runs/"),
   "input": dict(action="append", metavar="PATH", help="a file; repeatable"),
   "query": dict(action="append", default=[], help="a text; repeatable"),
+  "mode": dict(help="for DisTime: ground (default), caption, answer or chat"),
+  "option": dict(
+    action="append", help="a choice for --mode=answer; repeatable"
+  ),
+  "span": dict(
+    action="append",
+    metavar="START-END",
+    help="fills the next {span} in the query of --mode=chat; repeatable",
+  ),
   "output": dict(metavar="PATH", help="where to write"),
 }
 
@@ -34,7 +43,7 @@ _COMMANDS = {
   "predict": (
     "predict",
     "run on your own files",
-    "model config input! query output",
+    "model config input! query output mode option span",
   ),
 }
 

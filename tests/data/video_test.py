@@ -242,5 +242,7 @@ def test_ucf101_matches_frames_counted_in_order():
     assert info.duration * info.fps == pytest.approx(slots)
     read = video.read_frames(path, (ticks[picks] + 0.5) / info.fps)
     for pick, actual in zip(picks, read, strict=True):
-      expected = frames[pick].to_ndarray(format="rgb24", interpolation="BICUBIC")
+      expected = frames[pick].to_ndarray(
+        format="rgb24", interpolation="BICUBIC"
+      )
       assert np.array_equal(actual, expected), (path, pick)

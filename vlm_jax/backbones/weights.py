@@ -78,10 +78,20 @@ def open_folder(folder: pathlib.Path) -> Checkpoint:
   return open_checkpoint(files)
 
 
-def storage_dtype(path: str, dtype: jax.typing.DTypeLike) -> np.dtype:
-  """Returns the dtype in which a frozen parameter is held."""
-  is_matrix = path.endswith(("/weight", "/embedding", "/head"))
-  return jnp.dtype(dtype if is_matrix else jnp.float32)
+def layout(
+  mesh: jax.sharding.Mesh,
+  shapes: Mapping[str, Any],
+  dtype: jax.typing.DTypeLike,
+  trains: Callable[[str], bool] = lambda path: False,
+) -> dict[str, jax.ShapeDtypeStruct]:
+  """Says how parameters are held: frozen matrices in `dtype`, the rest as is."""
+  matrices = ("/weight", "/embedding", "/head")
+  return {
+    path: shape.update(dtype=jnp.dtype(dtype))
+    if path.endswith(matrices) and not trains(path)
+    else shape
+    for path, shape in sharding.layout(mesh, shapes).items()
+  }
 
 
 def _some(names: Iterable[str]) -> str:
@@ -146,6 +156,14 @@ def dump(
   return tensors
 
 
+def under(module: str, table: Iterable[Entry]) -> list[Entry]:
+  """Returns the table of a model that is a submodule of another."""
+  return [
+    dataclasses.replace(e, ours=tuple(f"{module}/{path}" for path in e.ours))
+    for e in table
+  ]
+
+
 def own_table(paths: Iterable[str]) -> list[Entry]:
   """Returns the table of a checkpoint that uses our own names."""
   return [tensor(path, path) for path in paths]
@@ -157,3 +175,12 @@ def flatten(params: Mapping[str, Any]) -> dict[str, Any]:
 
 def unflatten(params: Mapping[str, Any]) -> dict[str, Any]:
   return traverse_util.unflatten_dict(params, sep="/")
+
+
+def within(prefix: str, params: Mapping[str, Any]) -> dict[str, Any]:
+  """Returns the parameters whose paths have a prefix, without it."""
+  return {
+    path.removeprefix(prefix): value
+    for path, value in params.items()
+    if path.startswith(prefix)
+  }

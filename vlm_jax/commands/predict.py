@@ -14,4 +14,8 @@ def run(args: argparse.Namespace) -> Iterator[dict]:
       raise errors.UserError(f"There is no file at {name}.")
   task = loading.setup(args.config, args.model, args.overrides).task
   predictor = task.predictor(task.init())
-  yield from predictor.predict(args.input, args.query, output=args.output)
+  given = dict(mode=args.mode, options=args.option, spans=args.span)
+  options = {name: value for name, value in given.items() if value}
+  yield from predictor.predict(
+    args.input, args.query, output=args.output, **options
+  )

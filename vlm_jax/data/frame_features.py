@@ -1,6 +1,8 @@
 """Runs a frozen image tower over a video's frames."""
 
-from collections.abc import Callable, Iterator, Sequence
+import collections
+from collections.abc import Callable, Iterable, Iterator
+import functools
 import itertools
 import pathlib
 from typing import Any
@@ -46,18 +48,27 @@ class FrameFeatures:
     self._chunk = min(1 << per_device.bit_length() - 1, 16) * self._mesh.size
 
   def __call__(
-    self, path: pathlib.Path, times: Sequence[float] | np.ndarray
-  ) -> np.ndarray:
-    """Returns the features [T, ...] of the frames at ascending times."""
-    times = [round(float(time), 4) for time in times]
+    self, path: pathlib.Path, groups: Iterable[Iterable[float]]
+  ) -> Iterator[np.ndarray]:
+    """Yields the features [T, ...] of each group of times.
 
-    def compute() -> np.ndarray:
-      frames = video.iter_frames(path, times, self._size)
-      return np.concatenate(list(self._run(frames)))[: len(times)]
+    Times ascend within and across groups, so the file is opened at most once.
+    """
+    wanted: collections.deque[float] = collections.deque()
+    frames = video.iter_frames(path, iter(wanted.popleft, None), self._size)
 
-    if self._key is None or not path.is_file():
-      return compute()
-    return feature_cache.fetch(path, (self._key, times), compute)
+    def compute(times: list[float]) -> np.ndarray:
+      wanted.extend(times)
+      chunks = self._run(itertools.islice(frames, len(times)))
+      return np.concatenate(list(chunks))[: len(times)]
+
+    for group in groups:
+      times = [round(float(time), 4) for time in group]
+      if self._key is None or not path.is_file():
+        yield compute(times)
+      else:
+        key = (self._key, times)
+        yield feature_cache.fetch(path, key, functools.partial(compute, times))
 
   def _run(self, frames: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
     """Encodes chunks of one shape, decoding the next while the last runs."""

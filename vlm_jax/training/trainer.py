@@ -16,6 +16,7 @@ import numpy as np
 from vlm_jax import errors
 from vlm_jax import sharding
 from vlm_jax.data import pipeline
+from vlm_jax.layers import precision
 from vlm_jax.reporting import monitor as monitor_lib
 from vlm_jax.reporting import progress
 from vlm_jax.training import checkpoints
@@ -48,9 +49,8 @@ class _Run:
   ) -> None:
     self._config, self._mesh = config, mesh
     self._examples = task.examples(params)
-    self.num_steps = config.num_steps or max(
-      math.ceil(config.epochs * self._examples.per_epoch / config.batch_size), 1
-    )
+    steps = config.epochs * self._examples.per_epoch / config.batch_size
+    self.num_steps = config.num_steps or max(math.ceil(steps), config.min_steps)
     self.frozen = {k: v for k, v in params.items() if not task.trains(k)}
     trained = {k: v for k, v in params.items() if task.trains(k)}
     optimizer = step_lib.make_optimizer(config.optimizer, self.num_steps)
@@ -72,7 +72,8 @@ class _Run:
     compiled = lowered.compile()
     # XLA counts one device's share, and a loop's body once.
     flops = compiled.cost_analysis()["flops"] * self._config.microbatches
-    return compiled, flops / monitor_lib.matmul_rate(self._config.dtype)
+    rate = monitor_lib.matmul_rate(precision.resolve(self._config.dtype))
+    return compiled, flops / rate
 
   def _read(self, step: int, values: Any, ids: np.ndarray) -> dict[str, float]:
     values = {name: float(x) for name, x in jax.device_get(values).items()}

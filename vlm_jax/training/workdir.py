@@ -19,6 +19,7 @@ from vlm_jax import files
 from vlm_jax import sharding
 from vlm_jax.data import feature_cache
 from vlm_jax.data import text
+from vlm_jax.layers import precision
 from vlm_jax.reporting import report
 from vlm_jax.training import protocol
 
@@ -58,6 +59,9 @@ def check(folder: pathlib.Path, run: Mapping[str, Any]) -> None:
     raise errors.UserError(
       f"{folder} is not empty and holds no run. Choose another --workdir."
     )
+  # A run that stopped before it made anything, say at a damaged video.
+  if list(folder.glob("[!.]*")) == [path]:
+    return
   if differences := _differences(old, run):
     raise errors.UserError(
       f"{folder} holds a different run: {'; '.join(differences[:3])}. {advice}"
@@ -81,6 +85,7 @@ def describe(
 ) -> dict[str, Any]:
   """Returns the identity of a run; `digests` fingerprint its inputs."""
   settings = json.loads(json.dumps(config.to_dict()))
+  settings["dtype"] = precision.resolve(config.dtype)
   return dict(command=command, config=settings, model=model, digests=digests)
 
 
