@@ -14,7 +14,9 @@ _FLAGS: dict[str, dict[str, Any]] = {
   "config": dict(metavar="FILE.py[:VARIANT]", help="a recipe"),
   "model": dict(help="a model/ folder written by train, or a release's id"),
   "workdir": dict(help="where results go; by default under runs/"),
-  "input": dict(action="append", metavar="PATH", help="a file; repeatable"),
+  "input": dict(
+    action="append", metavar="PATH", help="what to read; repeatable"
+  ),
   "query": dict(action="append", default=[], help="a text; repeatable"),
   "mode": dict(help="for DisTime: ground (default), caption, answer or chat"),
   "option": dict(
@@ -25,6 +27,19 @@ _FLAGS: dict[str, dict[str, Any]] = {
     metavar="START-END",
     help="fills the next {span} in the query of --mode=chat; repeatable",
   ),
+  "benchmark": dict(help="such as qvhighlights"),
+  "predictions": dict(action="append", metavar="FILE", help="a submission"),
+  "references": dict(action="append", metavar="FILE", help="the annotations"),
+  "captioner": dict(
+    metavar="MODEL", help="a backbone, or the endpoint's model"
+  ),
+  "endpoint": dict(
+    metavar="URL", help="an OpenAI-compatible server to caption"
+  ),
+  "sentences": dict(
+    metavar="FILE", help="events to ground, in place of captions"
+  ),
+  "scorer": dict(metavar="MODEL", help="a SigLIP model"),
   "output": dict(metavar="PATH", help="where to write"),
 }
 
@@ -44,6 +59,21 @@ _COMMANDS = {
     "predict",
     "run on your own files",
     "model config input! query output mode option span",
+  ),
+  "score": (
+    "score",
+    "score anyone's predictions on a benchmark",
+    "benchmark! predictions! references!",
+  ),
+  "annotate": (
+    "annotate",
+    "label raw videos with events and their spans",
+    "input! output! model captioner endpoint sentences scorer",
+  ),
+  "merge": (
+    "merge",
+    "write a model's backbone, adapters merged, for transformers",
+    "model! output!",
   ),
 }
 

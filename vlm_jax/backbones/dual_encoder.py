@@ -53,9 +53,12 @@ class DualEncoder:
     """Maps RGB [B, H, H, 3] to [B, D], given the parameters under "image/"."""
     return self._image.apply({"params": weights.unflatten(params)}, images)
 
+  def fits(self, text: str) -> bool:
+    return len(self._tokenizer.encode(text)) < self.config.text_length
+
   def _embed_one(self, text: str) -> np.ndarray:
     ids, length = self._tokenizer.encode(text), self.config.text_length
-    if len(ids) >= length:
+    if not self.fits(text):
       raise errors.UserError(
         f"The text {text[:40]!r}... has {len(ids)} tokens, and {self._source} "
         f"reads {length - 1}. Shorten it."

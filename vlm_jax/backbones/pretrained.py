@@ -1,19 +1,32 @@
-"""Opens a video language model of any supported family."""
+"""Opens a video language model of any supported family, and writes one."""
 
+from collections.abc import Mapping, Sequence
 import dataclasses
+import functools
 import pathlib
 from typing import Any
+
+import safetensors.numpy
 
 from vlm_jax import errors
 from vlm_jax import files
 from vlm_jax.backbones import hub
+from vlm_jax.backbones import internvl
+from vlm_jax.backbones import internvl_chat
+from vlm_jax.backbones import llava_onevision
 from vlm_jax.backbones import smolvlm
 from vlm_jax.backbones import tokenizer
 from vlm_jax.backbones import video_llm
 from vlm_jax.backbones import weights
+from vlm_jax.data import text
 
-# By `model_type`. Each module has `architecture(config)` and `table(config)`.
-_FAMILIES: dict[str, Any] = {"smolvlm": smolvlm}
+# By `model_type`. Each module has `architecture(config)`, `table(config)` and
+# `canonical(checkpoint)`, which gives tensors the names that the table uses.
+_FAMILIES: dict[str, Any] = {
+  "smolvlm": smolvlm,
+  "internvl": internvl,
+  "llava_onevision": llava_onevision,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,25 +36,40 @@ class Backbone:
   source_config: dict[str, Any]  # As `transformers` has it, with defaults.
   tokenizer: tokenizer.Tokenizer
   checkpoint: weights.Checkpoint | None = None
+  table: Sequence[weights.Entry] = ()  # Of the checkpoint.
 
-  @property
+  @functools.cached_property
   def config(self) -> video_llm.Config:
-    family = _FAMILIES[self.source_config["model_type"]]
-    return family.architecture(self.source_config)
-
-  @property
-  def table(self) -> list[weights.Entry]:
-    return _FAMILIES[self.source_config["model_type"]].table(self.config)
+    return architecture(self.source_config)
 
   def save(self, folder: pathlib.Path) -> None:
     """Writes all but the weights."""
     files.write_json(folder / "backbone.json", self.source_config)
     self.tokenizer.save(folder)
 
+  def save_for_transformers(
+    self, folder: pathlib.Path, params: Mapping[str, Any]
+  ) -> None:
+    """Writes a config and weights that `from_pretrained` loads."""
+    table = _FAMILIES[self.source_config["model_type"]].table(self.config)
+    files.write_json(folder / "config.json", self.source_config)
+    safetensors.numpy.save_file(
+      weights.dump(params, table),
+      folder / "model.safetensors",
+      {"format": "pt"},
+    )
+    self.tokenizer.save(folder)
+
+
+def architecture(config: dict[str, Any]) -> video_llm.Config:
+  return _FAMILIES[config["model_type"]].architecture(config)
+
 
 def reopen(folder: pathlib.Path) -> Backbone:
   """Reads what `Backbone.save` wrote."""
   config = hub.read_config(folder, "backbone.json")
+  with text.at(folder / "backbone.json"):
+    architecture(config)
   return Backbone(config, tokenizer.reopen(folder))
 
 
@@ -50,14 +78,27 @@ def fetch(source: str) -> Backbone:
   if source == "tiny":
     return Backbone(*smolvlm.tiny())
   folder = hub.locate(source)
-  config = hub.read_config(folder)
-  if config.get("model_type") not in _FAMILIES:
+  written = hub.read_config(folder)
+  kind = written.get("model_type")
+  original = kind == "internvl_chat"
+  if kind not in _FAMILIES and not original:
     raise errors.UserError(
-      f"{source} has model_type {config.get('model_type')!r}; the supported "
-      f"ones are {', '.join(_FAMILIES)}."
+      f"{source} has model_type {kind!r}; the supported ones are "
+      f"{', '.join(_FAMILIES)} and internvl_chat."
     )
-  return Backbone(
-    hub.with_defaults(config),
-    tokenizer.pretrained(folder),
-    weights.open_folder(folder),
-  )
+  family = internvl_chat if original else _FAMILIES[kind]
+  checkpoint = family.canonical(weights.open_folder(folder))
+  with text.at(folder / "config.json"):
+    config = hub.with_defaults(
+      internvl_chat.native_config(written) if original else written
+    )
+    # Either config may claim a tied head; a head that is stored is used.
+    parts = (config, config["text_config"])
+    tied = any(part.get("tie_word_embeddings") for part in parts) and not any(
+      name.endswith(("lm_head.weight", "output.weight")) for name in checkpoint
+    )
+    for part in parts:
+      part["tie_word_embeddings"] = tied
+    llm_type = [written["llm_config"]["model_type"]] if original else []
+    table = family.table(architecture(config), *llm_type)
+  return Backbone(config, tokenizer.pretrained(folder), checkpoint, table)

@@ -20,6 +20,10 @@ CHAT = video_llm.ChatFormat(
 )
 
 
+def canonical(checkpoint: weights.Checkpoint) -> weights.Checkpoint:
+  return checkpoint
+
+
 def architecture(config: dict[str, Any]) -> video_llm.Config:
   return video_llm.Config(
     vision=tables.siglip_vision_config(
@@ -68,7 +72,7 @@ def tiny() -> tuple[dict[str, Any], tokenizer.Tokenizer]:
     hidden_act="silu",
     rms_norm_eps=1e-5,
     rope_parameters=dict(rope_type="default", rope_theta=1e4),
-    vocab_size=words.backend.get_vocab_size(),
+    vocab_size=words.size,
   )
   config = dict(
     model_type="smolvlm",

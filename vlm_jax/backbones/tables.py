@@ -1,9 +1,11 @@
 """Configs and name tables of the towers that several models are built from."""
 
+import re
 from typing import Any
 
 from vlm_jax import errors
 from vlm_jax.backbones import decoder
+from vlm_jax.backbones import video_llm
 from vlm_jax.backbones import vit
 from vlm_jax.backbones import weights
 from vlm_jax.layers import transformer
@@ -145,4 +147,38 @@ def siglip_vision_table(
   table += encoder_table(config.blocks.depth, theirs, ours)
   if config.final_norm:
     table += weights.norm(f"{theirs}.post_layernorm", f"{ours}/norm")
+  return table
+
+
+def chatml(system: str) -> video_llm.ChatFormat:
+  return video_llm.ChatFormat(
+    opening=f"<|im_start|>system\n{system}<|im_end|>\n",
+    user="<|im_start|>user\n",
+    assistant="<|im_start|>assistant\n",
+    stop="<|im_end|>",
+  )
+
+
+def llava_names(checkpoint: weights.Checkpoint) -> weights.Checkpoint:
+  """Gives tensors of LLaVA's kind of model the names that the Hub's have."""
+
+  def rename(name: str) -> str:
+    name = re.sub(r"^model\.language_model", "language_model.model", name)
+    name = re.sub(r"^lm_head", "language_model.lm_head", name)
+    return name.removeprefix("model.")
+
+  return {rename(name): read for name, read in checkpoint.items()}
+
+
+def llava_table(config: video_llm.Config) -> list[weights.Entry]:
+  """Returns the table of such a model's projector and decoder."""
+  table = decoder_table(
+    config.decoder, "language_model.model", "language_model.lm_head"
+  )
+  for i in range(2):
+    table += weights.linear(
+      f"multi_modal_projector.linear_{i + 1}",
+      f"vision/connector_{i}",
+      bias=config.connector.bias,
+    )
   return table

@@ -1,28 +1,38 @@
-"""A tokenizer that keeps users' text apart from special tokens."""
+"""Tokenizers that keep users' text apart from special tokens."""
 
-from collections.abc import Iterable
+import abc
+from collections.abc import Iterable, Mapping
 import pathlib
 import re
 
+import sentencepiece
 import tokenizers
 
 from vlm_jax import errors
+from vlm_jax import files
+from vlm_jax.backbones import hub
+from vlm_jax.data import text as text_lib
 
 
-class Tokenizer:
+class Tokenizer(abc.ABC):
   """Encodes plain text, in which nothing is special, and names the tokens."""
 
-  def __init__(self, backend: tokenizers.Tokenizer) -> None:
-    self.backend = backend
-    added = backend.get_added_tokens_decoder()
-    self.special = {token.content: id_ for id_, token in added.items()}
-    self._reserved = frozenset(added)
-    self._plain = tokenizers.Tokenizer(backend.model)
-    self._plain.normalizer = backend.normalizer
-    self._plain.pre_tokenizer = backend.pre_tokenizer
+  def __init__(self, special: Mapping[str, int], size: int) -> None:
+    self.special, self.size = dict(special), size
+    self._reserved = frozenset(special.values())
+
+  @abc.abstractmethod
+  def _encode(self, text: str) -> list[int]: ...
+
+  @abc.abstractmethod
+  def _decode(self, ids: list[int]) -> str: ...
+
+  @abc.abstractmethod
+  def save(self, folder: pathlib.Path) -> None:
+    """Writes what `reopen` reads."""
 
   def encode(self, text: str) -> list[int]:
-    ids = self._plain.encode(text).ids
+    ids = self._encode(text)
     if self._reserved.isdisjoint(ids) or len(text) == 1:
       return ids
     # Some vocabularies can merge ordinary pieces into a special token.
@@ -39,35 +49,85 @@ class Tokenizer:
     return pieces
 
   def decode(self, ids: Iterable[int]) -> str:
-    return self.backend.decode([i for i in ids if i not in self._reserved])
+    return self._decode(
+      [i for i in ids if i not in self._reserved and i < self.size]
+    )
+
+
+class _Fast(Tokenizer):
+  """A tokenizer of the `tokenizers` library."""
+
+  def __init__(self, backend: tokenizers.Tokenizer) -> None:
+    added = backend.get_added_tokens_decoder()
+    special = {token.content: id_ for id_, token in added.items()}
+    super().__init__(special, backend.get_vocab_size())
+    self._backend = backend
+    self._plain = tokenizers.Tokenizer(backend.model)
+    self._plain.normalizer = backend.normalizer
+    self._plain.pre_tokenizer = backend.pre_tokenizer
+
+  def _encode(self, text: str) -> list[int]:
+    return self._plain.encode(text).ids
+
+  def _decode(self, ids: list[int]) -> str:
+    return self._backend.decode(ids)
 
   def save(self, folder: pathlib.Path) -> None:
-    self.backend.save(str(folder / "tokenizer.json"))
+    self._backend.save(str(folder / "tokenizer.json"))
+
+
+class _SentencePiece(Tokenizer):
+  """InternLM2's tokenizer, for which `transformers` has no class."""
+
+  def __init__(self, folder: pathlib.Path) -> None:
+    self._backend = sentencepiece.SentencePieceProcessor(
+      str(folder / "tokenizer.model")
+    )
+    config = hub.read_config(folder, "tokenizer_config.json")
+    self._added = config["added_tokens_decoder"]
+    special = {token["content"]: int(id_) for id_, token in self._added.items()}
+    super().__init__(special, len(self._backend))
+
+  def _encode(self, text: str) -> list[int]:
+    return self._backend.encode(text)
+
+  def _decode(self, ids: list[int]) -> str:
+    return self._backend.decode(ids)
+
+  def save(self, folder: pathlib.Path) -> None:
+    files.write(
+      folder / "tokenizer.model", self._backend.serialized_model_proto()
+    )
+    files.write_json(
+      folder / "tokenizer_config.json", {"added_tokens_decoder": self._added}
+    )
 
 
 def reopen(folder: pathlib.Path) -> Tokenizer:
-  """Reads what `Tokenizer.save` wrote."""
+  """Reads `tokenizer.json`, or else a SentencePiece model."""
   path = folder / "tokenizer.json"
   try:
-    return Tokenizer(tokenizers.Tokenizer.from_file(str(path)))
-  except Exception as error:  # The library raises nothing narrower.
-    raise errors.UserError(f"Cannot read {path}: {error}.") from error
+    if not path.exists() and (folder / "tokenizer.model").exists():
+      return _SentencePiece(folder)
+    return _Fast(tokenizers.Tokenizer.from_file(str(path)))
+  except Exception as error:  # The libraries raise nothing narrower.
+    raise errors.UserError(
+      f"Cannot read the tokenizer in {folder}: {error}."
+    ) from error
 
 
 def pretrained(folder: pathlib.Path) -> Tokenizer:
   """Reads the tokenizer of a model in the Hugging Face layout."""
-  import transformers  # Takes seconds, and exported models do not need it.
+  if any((folder / f"tokenizer.{end}").exists() for end in ("json", "model")):
+    return reopen(folder)
+  import transformers  # Takes seconds, and the cases above do not need it.
 
-  try:
+  with text_lib.at(f"The tokenizer in {folder}"):
     # An empty config: the model's own may name code, which is never run.
     loaded = transformers.AutoTokenizer.from_pretrained(
       folder, config=transformers.PreTrainedConfig(), trust_remote_code=False
     )
-  except (OSError, ValueError) as error:
-    raise errors.UserError(
-      f"Cannot read the tokenizer in {folder}: {str(error).splitlines()[0]}"
-    ) from error
-  return Tokenizer(loaded.backend_tokenizer)
+  return _Fast(loaded.backend_tokenizer)
 
 
 def of_bytes(special: Iterable[str]) -> Tokenizer:
@@ -79,4 +139,4 @@ def of_bytes(special: Iterable[str]) -> Tokenizer:
   backend.pre_tokenizer = byte_level(add_prefix_space=False)
   backend.decoder = tokenizers.decoders.ByteLevel()
   backend.add_special_tokens(list(special))
-  return Tokenizer(backend)
+  return _Fast(backend)

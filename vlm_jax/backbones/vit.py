@@ -24,6 +24,7 @@ class Config:
   class_token: bool = False
   position_resize: str = "bicubic"
   final_norm: bool = True
+  skip_final_norm: bool = False  # It is stored, but features precede it.
 
 
 class ViT(nn.Module):
@@ -58,5 +59,6 @@ class ViT(nn.Module):
     )
     x, _ = blocks(x)
     if config.final_norm:
-      x = transformer.norm(config.blocks, "norm")(x)
+      normalised = transformer.norm(config.blocks, "norm")(x)
+      x = x if config.skip_final_norm else normalised
     return x[:, extra:].reshape(batch, side, side, width)

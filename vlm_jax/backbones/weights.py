@@ -84,7 +84,7 @@ def layout(
   dtype: jax.typing.DTypeLike,
   trains: Callable[[str], bool] = lambda path: False,
 ) -> dict[str, jax.ShapeDtypeStruct]:
-  """Says how parameters are held: frozen matrices in `dtype`, the rest as is."""
+  """Shards parameters' shapes, and gives frozen matrices the `dtype`."""
   matrices = ("/weight", "/embedding", "/head")
   return {
     path: shape.update(dtype=jnp.dtype(dtype))

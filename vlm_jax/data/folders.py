@@ -47,8 +47,9 @@ class Index:
 
   def find(self, place: str, name: str, *aliases: str) -> pathlib.Path:
     """Returns the one file with this name, or else with one of the aliases."""
-    if (self._root / name).is_file():
-      return self._root / name
+    for folder in (self._root, self._root.parent):
+      if os.path.isfile(folder / name):
+        return folder / name
     for key in (name, *aliases):
       paths = self._files.get(_fold(key), [])
       exact = [path for path in paths if key in (path.name, path.stem)]

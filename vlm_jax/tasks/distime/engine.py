@@ -156,7 +156,7 @@ class Engine:
   def ground(
     self, requests: Iterable[grounding.Request], *, question: bool = False
   ) -> Iterator[list[grounding.Found]]:
-    """Finds queries, or the evidence for questions, in one pass for each view."""
+    """Finds queries, or the evidence for questions, in one pass a view."""
     newline = question or not self.config.predict.official_missing_newline
     ask = functools.partial(
       self.prompter.asking, question=question, newline=newline

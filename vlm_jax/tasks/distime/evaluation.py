@@ -175,7 +175,7 @@ def _conversations(
     "reply_exact_text": 100 * float(np.mean(same)),
     "replies": len(same),
   }
-  summary = f"{scores['reply_exact_text']:.0f}% of {len(same)} replies have the exact words."
+  summary = f"{sum(same)} of {len(same)} replies have the exact words."
   if ious := [
     metrics.first_iou(answer.rounded()[index:], [span])
     for c, answer in answered

@@ -90,7 +90,7 @@ class Evidence(nn.Module):
     )
     relevance = jnp.einsum("brk,btk->brt", query, keys) / _KEY_WIDTH
     relevance += self.param("bias", zeros, (1,))
-    # Events tend to start and end where the picture changes; how much is learned.
+    # Events tend to start and end where the picture changes.
     liking = nn.Dense(1, kernel_init=zeros, name="cut_weight")(hidden)
     bonus = (_CUT_WEIGHT + liking) * cuts(frames, logits.shape[-1])[:, None]
     boundaries = _DECODER_WEIGHT * logits + bonus[:, :, None]

@@ -193,7 +193,7 @@ class Stream:
   def _remixed(
     self, unit: _Unit, clip: remix.Clip, rng: np.random.Generator
   ) -> tuple[remix.Clip, list[prompts.Dialogue]]:
-    """Mixes a clip with others, and asks about the result while there is room."""
+    """Mixes a clip with others, and asks about the result while it fits."""
     pool = self._remixable[unit.source]
     others = rng.integers(min(remix.MAX_PIECES, len(clip.times)))
     clips = [

@@ -29,6 +29,7 @@ class Wording:
   time_first: bool  # Whether an event's span comes before its sentence.
   question: str
   marked_frames: bool  # Whether each frame has the backbone's image markers.
+  timed_frames: bool = True
 
 
 _WHEN = (
@@ -62,6 +63,8 @@ WORDINGS = {
     marked_frames=False,
   ),
   "paper": _PAPER,
+  # Frames as a base model knows them, for captioning with no training.
+  "untimed": dataclasses.replace(_PAPER, timed_frames=False),
   "paper_steps": dataclasses.replace(
     _PAPER,
     caption="Identify and localize a series of steps or actions occurring in "
@@ -112,7 +115,8 @@ class Prompter:
     frame, between = [self.stamp + 1, *visual], []
     if self.wording.marked_frames:
       marked = markup(chat.image_open) + visual + markup(chat.image_close)
-      frame, between = [self.stamp + 1, ": ", *marked], ["\n"]
+      time: list[str | int] = [self.stamp + 1, ": "]
+      frame, between = time * self.wording.timed_frames + marked, ["\n"]
     frames = frame + (between + frame) * (num_frames - 1)
     end = [VIDEO_END] * self._backbone.connector.end_token
     return self._encode(markup(chat.opening + chat.user) + frames + end)
@@ -198,7 +202,7 @@ class Prompter:
   def choosing(
     self, question: str, options: Sequence[str]
   ) -> tuple[Dialogue, list[int]]:
-    """Returns a prompt whose next token is an option's number, and those ids."""
+    """Returns a prompt that an option's number follows, and their ids."""
     asked = self.question(question, options)
     each = [
       self.dialogue([asked, (f"({index}",)], open_ended=True)

@@ -55,7 +55,9 @@ def _peel(
       span = jnp.where(index == 0, first * steps, span)
     fits = spans_lib.iou(span, pairs, jnp)
     outside = jnp.where(free.any(), prior @ free, -1)
-    apart = spans_lib.intersection(jnp.round(span), pairs, jnp) == 0
+    # A step of margin, or the event's own edge would come next.
+    taken = jnp.round(span) + jnp.array([-1, 1])
+    apart = spans_lib.intersection(taken, pairs, jnp) == 0
     return free & apart, (span / steps, p @ (fits >= 0.5), outside)
 
   return jax.lax.scan(take, jnp.ones(len(pairs), bool), jnp.arange(count))[1]

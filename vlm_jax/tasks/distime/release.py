@@ -29,17 +29,10 @@ def adapt(backbone: pretrained.Backbone) -> pretrained.Backbone:
   if not is_release(backbone.checkpoint):
     return backbone
   config = copy.deepcopy(backbone.source_config)
-  config["text_config"]["vocab_size"] -= 2
-  size = config["text_config"]["vocab_size"]
-  ids = [
-    backbone.tokenizer.special.get(name)
-    for name in (records.STAMP, "<FRAME_TIME_REF>")
-  ]
-  if ids != [size, size + 1]:
-    raise errors.UserError(
-      f"The release's time tokens have ids {ids}; they should end its "
-      f"vocabulary, at {size} and {size + 1}."
-    )
+  text = config["text_config"]
+  # They are its last two rows; loading checks that against the tensors.
+  size = backbone.tokenizer.special.get(records.STAMP, text["vocab_size"] - 2)
+  text["vocab_size"] = size
   return dataclasses.replace(backbone, source_config=config)
 
 

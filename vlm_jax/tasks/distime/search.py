@@ -35,7 +35,7 @@ def scan_views(
 
 
 def candidates(relevance: np.ndarray, count: int) -> list[tuple[int, int]]:
-  """Returns the runs of frames of greatest total evidence, as slices' bounds."""
+  """Returns the runs of frames with most evidence, as slices' bounds."""
   # Where no frame is likely, what stands out is still a candidate.
   level = min(0.0, (relevance.max() + np.median(relevance)) / 2)
   gains = relevance.astype(np.float64) - level

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import ml_collections
 
+from vlm_jax import sharding
 from vlm_jax.backbones import pretrained
 from vlm_jax.backbones import video_llm
 from vlm_jax.backbones import weights
@@ -15,13 +16,13 @@ from vlm_jax.layers import linear
 from vlm_jax.layers import precision
 from vlm_jax.layers import resize
 from vlm_jax.tasks.distime import datasets
-from vlm_jax.tasks.distime import engine
+from vlm_jax.tasks.distime import engine as engine_lib
 from vlm_jax.tasks.distime import evaluation
 from vlm_jax.tasks.distime import examples
 from vlm_jax.tasks.distime import losses
 from vlm_jax.tasks.distime import model as model_lib
 from vlm_jax.tasks.distime import parameters
-from vlm_jax.tasks.distime import predictor
+from vlm_jax.tasks.distime import predictor as predictor_lib
 from vlm_jax.tasks.distime import prompts
 from vlm_jax.tasks.distime import release
 from vlm_jax.tasks.distime import rows
@@ -47,7 +48,7 @@ class _Task:
     self.data = datasets.load(self.config.data, train=train)
     return self.data.digest
 
-  def predictor(self, params: protocol.Params) -> predictor.Predictor:
+  def predictor(self, params: protocol.Params) -> predictor_lib.Predictor:
     raise NotImplementedError
 
   def evaluate(self, params: protocol.Params) -> protocol.Evaluation:
@@ -67,9 +68,9 @@ class ZeroShot(_Task):
   def trains(self, path: str) -> bool:
     return False
 
-  def predictor(self, params: protocol.Params) -> predictor.Predictor:
+  def predictor(self, params: protocol.Params) -> predictor_lib.Predictor:
     finder = search.Search(self.config, self._grounder, self._grounder)
-    return predictor.Predictor(self.config, finder, None)
+    return predictor_lib.Predictor(self.config, finder, None)
 
 
 class DisTime(_Task):
@@ -131,8 +132,10 @@ class DisTime(_Task):
     return rows.Packer(opening, self.prompter.stamp)
 
   @functools.cached_property
-  def _programs(self) -> engine.Programs:
-    return engine.Programs(self.model, self.prompter.stop, self.config.predict)
+  def _programs(self) -> engine_lib.Programs:
+    return engine_lib.Programs(
+      self.model, self.prompter.stop, self.config.predict
+    )
 
   def features(self, params: protocol.Params) -> frame_features.FrameFeatures:
     """Returns the frozen tower, which gives a frame's tokens [n, D]."""
@@ -195,8 +198,8 @@ class DisTime(_Task):
     terms = losses.terms(logits, reading, targets, summed_dfl=summed)
     return protocol.Loss(sum(terms.values()), terms, targets.count.sum())
 
-  def predictor(self, params: protocol.Params) -> predictor.Predictor:
-    running = engine.Engine(
+  def engine(self, params: protocol.Params) -> engine_lib.Engine:
+    return engine_lib.Engine(
       self.config,
       self.mesh,
       self.prompter,
@@ -205,14 +208,24 @@ class DisTime(_Task):
       self._programs,
       {k: v for k, v in params.items() if not k.startswith(_VISION)},
     )
+
+  def predictor(self, params: protocol.Params) -> predictor_lib.Predictor:
+    running = self.engine(params)
     scanner: Any = running
     if not self.model.config.evidence:
       scanner = similarity.Grounder(self.config, self.config.predict.scanner)
     finder = search.Search(self.config, running, scanner)
-    return predictor.Predictor(self.config, finder, running)
+    return predictor_lib.Predictor(self.config, finder, running)
 
   def save_assets(self, folder: pathlib.Path) -> None:
     self.backbone.save(folder)
+
+  def save_merged(self, folder: pathlib.Path, params: protocol.Params) -> None:
+    """Writes the backbone alone, with its adapters added into its weights."""
+    own = sharding.to_host(weights.within("backbone/", params))
+    if lora := self.model.backbone.lora:
+      own = weights.flatten(linear.merge_lora(weights.unflatten(own), lora))
+    self.backbone.save_for_transformers(folder, own)
 
 
 def create(

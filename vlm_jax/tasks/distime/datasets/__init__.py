@@ -99,7 +99,7 @@ class Source:
       )
     if self.name in FORMATS and not (self.root and self.path.exists()):
       raise errors.UserError(
-        f"data.root is {self.root!r}; it must be the folder that holds {self.name}."
+        f"data.root is {self.root!r}; give the folder that holds {self.name}."
       )
 
   @property

@@ -29,6 +29,10 @@ def lower_keys(row: Any) -> dict[str, Any]:
   return folded
 
 
+def video_name(row: dict[str, Any]) -> str:
+  return records.name(row["video"] if "video" in row else row["vid"])
+
+
 def _flat_spans(times: Any) -> list[records.Span]:
   if not isinstance(times, list) or len(times) % 2:
     raise ValueError("tgt must list a start and an end for each span")
@@ -69,7 +73,7 @@ def _conversation(
 
 
 def _record(place: str, row: dict[str, Any]) -> records.Record:
-  video = records.name(row["video"] if "video" in row else row["vid"])
+  video = video_name(row)
   if "conversations" in row and "query" not in row:
     return _conversation(place, video, row)
   if "tgt" in row:

@@ -66,7 +66,7 @@ class RenderedMoments(tfds.core.GeneratorBasedBuilder):
 
 
 def load(size: str, split: str) -> tuple[list[records.Moment], pathlib.Path]:
-  """Returns a split's moments and the folder of its videos, built at first use."""
+  """Returns a split's moments and its videos' folder, built at first use."""
   home = cache.folder("datasets")
   folder = cache.folder(f"datasets/rendered_videos_{RenderedMoments.VERSION}")
   # TFDS prints to both streams, and standard output is for results.

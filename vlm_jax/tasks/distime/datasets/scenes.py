@@ -82,7 +82,7 @@ def _backdrop(rng: np.random.Generator) -> Image.Image:
 def render(
   length: int, appearances: Sequence[Appearance], rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
-  """Yields RGB frames. Each object drifts about a corner, one of four in turn."""
+  """Yields RGB frames. Each object drifts about a corner of its own."""
   backdrop = _backdrop(rng)
   corners = rng.permutation(
     [[0.27, 0.27], [0.73, 0.27], [0.27, 0.73], [0.73, 0.73]]

@@ -1,0 +1,1 @@
+"""Timings and long training checks; docs/results.md has their figures."""

@@ -1,0 +1,48 @@
+"""Trains the paper's ablations and ours on the large built-in set.
+
+python -m benchmarks.ablations OUT [--steps N]
+
+The backbone is the tiny random one, so that a run takes minutes on a CPU. Every
+row has the same data, steps and seed, and learns to ground and to caption.
+"""
+
+import argparse
+import pathlib
+
+from benchmarks import common
+
+ROWS = {
+  "direct regression": {"direct": True, "reencode": False},
+  "distribution": {"evidence": False, "reencode": False},
+  "distribution, re-encoding (the paper)": {"evidence": False},
+  "with the evidence readout (default)": {},
+}
+_SHOWN = (
+  "miou",
+  "miou_se",
+  "r1@0.5",
+  "r1@0.7",
+  "constant_miou",
+  "f1",
+  "f1_se",
+  "f1_exact_text",
+)
+
+
+def main() -> None:
+  parser = argparse.ArgumentParser(description=__doc__)
+  parser.add_argument("out", type=pathlib.Path)
+  parser.add_argument("--steps", type=int, default=3000)
+  args = parser.parse_args()
+  for index, (name, switches) in enumerate(ROWS.items()):
+    [scores] = common.command(
+      "--config=configs/distime.py:ablation",
+      f"--config.num_steps={args.steps}",
+      f"--workdir={args.out / str(index)}",
+      *(f"--config.model.{key}={value}" for key, value in switches.items()),
+    )
+    common.report(name=name, **{key: scores[key] for key in _SHOWN})
+
+
+if __name__ == "__main__":
+  main()

@@ -1,0 +1,1 @@
+"""InternVid-TG labelling: from raw videos to model-labelled training data."""

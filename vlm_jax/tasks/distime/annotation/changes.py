@@ -1,0 +1,88 @@
+"""Finds where a video changes, and grounds and scores sentences by that."""
+
+import dataclasses
+
+import numpy as np
+import scipy.ndimage
+
+from vlm_jax.data import video as video_lib
+from vlm_jax.tasks.distime import records
+
+_CUT_RATE = 12.5  # Thumbnails a second.
+_CUT_LEVELS = 18.0  # A cut changes the mean pixel by this many of 255 levels,
+_CUT_RATIO = 3.0  # and by this many times the change around it.
+_FEATURE_COSINE = (
+  0.85  # Neighbouring frames less alike than this show a change.
+)
+_SHORTEST = 0.5  # Seconds between change points.
+_MAX_SEGMENTS = 6  # In one event.
+
+
+@dataclasses.dataclass(frozen=True)
+class Timeline:
+  """A video's evenly spaced frame embeddings, and its change points."""
+
+  video: records.Video
+  frames: np.ndarray  # [N, D], unit vectors.
+  points: np.ndarray  # Ascending seconds, from 0 to the duration.
+
+  def contrast(self, relevance: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Scores spans [..., 2] by how far their frames' relevance [N] stands out.
+
+    This is the two-sample statistic of inside against outside. The similarity
+    inside alone, which the paper uses, is best for a single frame.
+    """
+    count = len(relevance)
+    centres = (np.arange(count) + 0.5) * self.video.duration / count
+    first, after = np.moveaxis(np.searchsorted(centres, spans), -1, 0)
+    totals = np.r_[0, np.cumsum(relevance - relevance.mean())]
+    inside = after - first
+    return (totals[after] - totals[first]) / np.sqrt(
+      np.maximum(inside * (count - inside), 1)
+    )
+
+  def best_run(self, relevance: np.ndarray) -> records.Span:
+    """Returns the span between change points that stands out most."""
+    lengths = range(1, min(_MAX_SEGMENTS + 1, len(self.points)))
+    runs = np.concatenate(
+      [np.stack([self.points[:-n], self.points[n:]], -1) for n in lengths]
+    )
+    start, end = runs[np.argmax(self.contrast(relevance, runs))].tolist()
+    return start, end
+
+  def segments(self, longest: float) -> list[records.View]:
+    """Returns the parts between change points, cut to at most `longest` s."""
+    views = []
+    for start, end in zip(self.points, self.points[1:], strict=False):
+      edges = np.linspace(start, end, int(np.ceil((end - start) / longest)) + 1)
+      views += [
+        records.View(self.video, *edges[i : i + 2].tolist())
+        for i in range(len(edges) - 1)
+      ]
+    return views
+
+
+def shot_cuts(video: records.Video) -> np.ndarray:
+  """Returns the times at which the picture jumps."""
+  times = np.arange(0, video.duration, 1 / _CUT_RATE)
+  jumps, previous = [], None
+  for frame in video_lib.iter_frames(video.path, times, 16):
+    frame = frame.astype(np.float32)
+    jumps.append(0 if previous is None else np.abs(frame - previous).mean())
+    previous = frame
+  usual = scipy.ndimage.median_filter(np.array(jumps, float), 9)
+  return (
+    times[jumps > np.maximum(_CUT_RATIO * usual, _CUT_LEVELS)] - 0.5 / _CUT_RATE
+  )
+
+
+def timeline(video: records.Video, frames: np.ndarray) -> Timeline:
+  """Joins shot cuts with the changes of features that no cut explains."""
+  cuts, step = shot_cuts(video), video.duration / len(frames)
+  changed = np.flatnonzero((frames[1:] * frames[:-1]).sum(-1) < _FEATURE_COSINE)
+  unexplained = np.setdiff1d(changed + 1, np.round(cuts / step)) * step
+  points = [0.0]
+  for time in np.sort(np.r_[cuts, unexplained]):
+    if points[-1] + _SHORTEST <= time <= video.duration - _SHORTEST:
+      points.append(time)
+  return Timeline(video, frames, np.array([*points, video.duration]))
