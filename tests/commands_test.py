@@ -25,10 +25,14 @@ CONFIG = f"--config={support.TINY}"
 MARKUP = "<script>a & b</script> $x^$ --> <end_of_utterance>"
 
 # Runs the command line where neither PyTorch nor TensorFlow can be imported.
-_BARE = (
-  "import sys; sys.modules.update(torch=None, tensorflow=None); "
-  "from vlm_jax import main; sys.exit(main.main())"
-)
+_BARE = """
+import importlib.machinery, sys
+finder = importlib.machinery.PathFinder
+find, hidden = finder.find_spec, ("torch", "tensorflow")
+finder.find_spec = lambda n, *rest: None if n in hidden else find(n, *rest)
+from vlm_jax import main
+sys.exit(main.main())
+"""
 
 
 @pytest.fixture(scope="module")

@@ -63,9 +63,7 @@ def test_smolvlm_logits_and_greedy_text(size, clip, theirs):
   )
   expected, image_id = [], words.convert_tokens_to_ids("<image>")
   with torch.no_grad():
-    visual = model.model.get_image_features(
-      pixels, return_dict=True
-    ).pooler_output
+    visual = {"image": model.model.get_image_features(pixels, return_dict=True)}
   for question in QUESTIONS:
     prompt = f"<|im_start|>User: {frame}\n{frame}\n{question}"
     prompt += "<end_of_utterance>\nAssistant:"
@@ -77,13 +75,11 @@ def test_smolvlm_logits_and_greedy_text(size, clip, theirs):
     ].tolist()
     tokens = ids
     with torch.no_grad():
-      out = model(input_ids=ids, image_hidden_states=visual, use_cache=True)
+      out = model(input_ids=ids, mm_encoder_outputs=visual, use_cache=True)
       logits = out.logits[0]
       for _ in range(STEPS):
         tokens = torch.cat([tokens, out.logits[:, -1:].argmax(-1)], 1)
-        out = model(
-          input_ids=tokens[:, -1:], past_key_values=out.past_key_values
-        )
+        out = model(input_ids=tokens[:, -1:], cache=out.cache)
     new = tokens[0, ids.shape[1] :].tolist() + [task.prompter.stop]
     expected.append(words.decode(new[: new.index(task.prompter.stop)]))
 

@@ -44,7 +44,7 @@ def test_shared_prefix_grounds_as_each_query_alone(tiny, view):
 def test_shared_prefix_generates_as_each_prompt_alone(tiny, view):
   task, params = tiny
   # Makes time tokens common, so that re-encoding is part of the comparison.
-  engine = task.engine(params | {"added_head": params["added_head"] * 8})
+  engine = task.engine(params | {"added_head": params["added_head"] * -8})
   turns = [(q, (0.1, 0.1 * i + 0.2), "?") for i, q in enumerate(QUERIES)]
   dialogues = [task.prompter.dialogue([turn]) for turn in turns]
   [together] = engine.generate([([view], dialogues)])

@@ -90,7 +90,7 @@ def test_descent_rights_reversed_and_empty_spans(start, target):
   predicted, target = jnp.array(start), jnp.array(target)
   for _ in range(300):
     predicted -= 0.004 * jnp.sign(_diou(predicted, target)[1])
-  assert predicted[1] - predicted[0] > -0.02
+  assert predicted[1] - predicted[0] > -0.04
   assert abs(predicted.mean() - target.mean()) < 0.05
 
 

@@ -126,6 +126,8 @@ def splash(
     kernel = splash_attention.make_splash_mha_single_device(
       args[3][None], interpret=interpret
     )
+    # JAX makes this flag an array, and then fails to branch on it under jit.
+    kernel.fwd_mask_info = kernel.fwd_mask_info._replace(is_dynamic_mask=True)
     return kernel(*args[:3])
 
   run = functools.partial(jax.lax.map, one)

@@ -11,6 +11,8 @@ from vlm_jax.tasks.distime import spans
 
 # Of the duration. It bounds the gradient around a target with no length.
 _SHORTEST_HULL = 1 / 64
+# An untrained decoder's means cross by this much; the focal loss parts them.
+_SLIGHT_REVERSAL = 1 / 32
 
 
 def distribution_focal(logits: jax.Array, times: jax.Array) -> jax.Array:
@@ -31,10 +33,11 @@ def distance_iou(predicted: jax.Array, target: jax.Array) -> jax.Array:
   hull = jnp.maximum(predicted[..., 1], target[..., 1]) - jnp.minimum(
     predicted[..., 0], target[..., 0]
   )
-  # A prediction reversed by more than the target's length can shrink the hull
-  # to nothing, where the official loss explodes. Only there do these two act.
+  # The official loss explodes where a reversed prediction shrinks the hull to
+  # nothing, and is flat where one lies inside the target. These mend both.
   floor = jnp.maximum(jax.lax.stop_gradient(jnp.abs(distance)), _SHORTEST_HULL)
-  excess = nn.relu(-jnp.diff(predicted) - jnp.diff(target))[..., 0]
+  reversal = predicted[..., 0] - predicted[..., 1]
+  excess = nn.relu(reversal - _SLIGHT_REVERSAL)
   penalty = (distance / jnp.maximum(hull, floor)) ** 2
   return 1 - spans.iou(predicted, target, jnp) + penalty + excess
 

@@ -129,9 +129,9 @@ def _questions(predictions: Paths, references: Paths) -> dict:
   for path in predictions:
     for place, key, value in benchmarks.by_video(path, text.read_json(path)):
       with text.at(place):
-        if key not in truth or key in (
-          right if isinstance(value, dict) else spans
-        ):
+        if key not in truth:  # NExT-QA's descriptive questions have no span.
+          continue
+        if key in (right if isinstance(value, dict) else spans):
           raise _unknown(place)
         if isinstance(value, dict):
           answer = (
@@ -140,6 +140,11 @@ def _questions(predictions: Paths, references: Paths) -> dict:
           right[key] = text.number(value["prediction"]) == answer
         else:
           spans[key] = [records.span(value)]
+  if not spans:
+    raise errors.UserError(
+      "No predicted span is for a question of the references. Are the files "
+      "of one split?"
+    )
   if not right:
     progress.say(
       "Acc@GQA is left out: add the answers as another --predictions."
