@@ -60,7 +60,11 @@ _BENCHMARKS: dict[str, dict[str, Any]] = {
   },
   "qvhighlights": {},
   "tacos": {},
-  "youcook2": {"model.prompts": "paper_steps"},
+  "youcook2": {
+    "predict.caption_prompt": "Identify and localize a series of steps or "
+    "actions occurring in the video, providing start and end timestamps and "
+    "related descriptions."
+  },
   "nextgqa": {},
 }
 

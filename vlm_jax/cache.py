@@ -17,6 +17,6 @@ def folder(name: str) -> pathlib.Path:
 
 def keep_compiled_programs() -> None:
   """Turns on JAX's persistent compile cache, unless the user has set it up."""
-  if jax.config.jax_compilation_cache_dir is None:
+  if jax.config.values["jax_compilation_cache_dir"] is None:
     jax.config.update("jax_compilation_cache_dir", str(folder("compiled")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

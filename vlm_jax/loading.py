@@ -63,7 +63,7 @@ def _mesh(config: configuration.Config, train: bool) -> jax.sharding.Mesh:
   progress.say(
     f"Using {devices.size} of {mesh.size} devices; {larger} would use all."
   )
-  return sharding.make_mesh(-1, fsdp, tensor, devices.ravel())
+  return sharding.make_mesh(-1, fsdp, tensor, list(devices.flat))
 
 
 def setup(

@@ -1,6 +1,7 @@
 """The decoder-only language model."""
 
 import dataclasses
+from typing import Any
 
 from flax import linen as nn
 import jax
@@ -33,7 +34,7 @@ class Decoder(nn.Module):
       nn.initializers.normal(config.blocks.width**-0.5), ("vocab", "width")
     )
     self.embedding = self.param("embedding", init, shape)
-    self.head = (
+    self.head: Any = (
       self.embedding if config.tied_head else self.param("head", init, shape)
     )
     self.blocks = transformer.Transformer(

@@ -79,7 +79,7 @@ def fetch(source: str) -> Backbone:
     return Backbone(*smolvlm.tiny())
   folder = hub.locate(source)
   written = hub.read_config(folder)
-  kind = written.get("model_type")
+  kind = str(written.get("model_type"))
   original = kind == "internvl_chat"
   if kind not in _FAMILIES and not original:
     raise errors.UserError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 import itertools
+import operator
 from typing import Any, TypeVar
 
 import jax
@@ -15,6 +16,11 @@ T = TypeVar("T")
 def stack(examples: Iterable[Any]) -> Any:
   """Stacks trees of host arrays along a new first axis."""
   return jax.tree.map(lambda *leaves: np.stack(leaves), *examples)
+
+
+def unstack(tree: Any, count: int) -> list[Any]:
+  """Returns the first `count` items along the first axis of a tree."""
+  return [jax.tree.map(operator.itemgetter(i), tree) for i in range(count)]
 
 
 def bucket(length: int, smallest: int) -> int:
@@ -57,6 +63,5 @@ def map_batched(
     batch = collate(group + group[-1:] * (-len(group) % shards))
     with jax.set_mesh(mesh):
       results = run(sharding.put_batch(mesh, batch))
-    leaves, structure = jax.tree.flatten(sharding.to_host(results))
-    for index, item in enumerate(group):
-      yield item, structure.unflatten([leaf[index] for leaf in leaves])
+    parts = unstack(sharding.to_host(results), len(group))
+    yield from zip(group, parts, strict=True)

@@ -89,11 +89,11 @@ class _Reader:
     (a, b), (c, d) = values.reshape(3, 3)[:2, :2]
     # The matrix sends (x, y) to (a x + c y, b x + d y).
     self._turned = abs(b) > abs(a)
-    self._flips = [
+    self._flips = tuple(
       axis
       for axis, sign in enumerate((b, c) if self._turned else (d, a))
       if sign < 0
-    ]
+    )
     aspect = first.width * float(stream.sample_aspect_ratio or 1) / first.height
 
     origin = self._stamp(first)
@@ -119,7 +119,8 @@ class _Reader:
         f"{self._path} is {codec.width}x{codec.height}; the limit is "
         f"{MAX_PIXELS:,} pixels a frame. Scale it down."
       )
-    if len(index) and index[len(index) - 1].pos > self._container.size:
+    size = self._container.size or math.inf
+    if len(index) and index[len(index) - 1].pos > size:
       raise errors.UserError(
         f"{self._path} is cut short: its index points past the end of the "
         "file. Copy or download it again."

@@ -1,6 +1,7 @@
 """The linear layer of every tower, with an optional low-rank adapter."""
 
 import dataclasses
+from typing import Any
 
 from flax import linen as nn
 from flax import traverse_util
@@ -44,7 +45,7 @@ class Linear(nn.Module):
   def __call__(self, x: jax.Array) -> jax.Array:
     width = x.shape[-1]
     init = nn.with_partitioning(_fan_in_normal, self.axes)
-    weight = self.param("weight", init, (self.features, width))
+    weight: Any = self.param("weight", init, (self.features, width))
     y = matmul.project(x, weight, self.dtype)
     if self.bias:
       y += self.param("bias", nn.initializers.zeros, (self.features,))

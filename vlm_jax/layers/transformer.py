@@ -1,5 +1,6 @@
 """The one transformer block, and a stack of them."""
 
+from collections.abc import Callable
 import dataclasses
 import functools
 
@@ -12,7 +13,7 @@ from vlm_jax.layers import attention
 from vlm_jax.layers import linear
 from vlm_jax.layers import matmul
 
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
   "gelu": functools.partial(jax.nn.gelu, approximate=False),
   "gelu_tanh": functools.partial(jax.nn.gelu, approximate=True),
   "silu": jax.nn.silu,

@@ -69,7 +69,7 @@ class _Run:
     """Returns the step, and its seconds at the devices' full speed."""
     with jax.set_mesh(self._mesh):
       lowered = self._step.lower(self.state, self.frozen, self._put(batch))
-    compiled = lowered.compile()
+    compiled: Any = lowered.compile()
     # XLA counts one device's share, and a loop's body once.
     flops = compiled.cost_analysis()["flops"] * self._config.microbatches
     rate = monitor_lib.matmul_rate(precision.resolve(self._config.dtype))

@@ -71,7 +71,7 @@ def text_score(scorer: Any, video: Video) -> float:
   for threshold in THRESHOLDS:
     pairs = []
     for index, said in enumerate(video.predicted):
-      hits = np.flatnonzero(video.overlaps[index] >= threshold)
+      hits = np.flatnonzero(video.overlaps[index] >= threshold).tolist()
       true = [video.references[i] for i in hits] or [f"zqxjunmatched{index}"]
       pairs += [(said, reference) for reference in true]
     scores.append(_score(scorer, pairs)[0])

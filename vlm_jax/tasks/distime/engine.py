@@ -95,7 +95,7 @@ class Engine:
     """Encodes each view once. Frame times are fractions of it or `timed_in`."""
     for dialogue in dialogues:
       self.packer.check_length(dialogue, "A prompt")
-    official = self.config.predict.official_frames
+    official = self.config.model.official_frames
     choose = sampling.official_frame_times if official else sampling.frame_times
     times = [choose(view, self.config.model.num_frames) for view in views]
     encoded = self.features(views[0].video.path, times)
@@ -139,16 +139,12 @@ class Engine:
       itertools.chain.from_iterable(groups),
       self.mesh,
     ):
-      leaves, structure = jax.tree.flatten(out)
-      if not all(np.isfinite(leaf).all() for leaf in leaves):
+      if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(out)):
         raise errors.UserError(
           f"The model's output for {row.view.video.path} is not finite: its "
           "weights are damaged."
         )
-      results += [
-        structure.unflatten([leaf[index] for leaf in leaves])
-        for index in range(len(row.dialogues))
-      ]
+      results += pipeline.unstack(out, len(row.dialogues))
       if row.last:
         yield row.view, results
         results = []
@@ -157,7 +153,7 @@ class Engine:
     self, requests: Iterable[grounding.Request], *, question: bool = False
   ) -> Iterator[list[grounding.Found]]:
     """Finds queries, or the evidence for questions, in one pass a view."""
-    newline = question or not self.config.predict.official_missing_newline
+    newline = question or not self.config.model.official_missing_newline
     ask = functools.partial(
       self.prompter.asking, question=question, newline=newline
     )

@@ -1,4 +1,4 @@
-"""Scores a predictor on the evaluation split, counting each record once."""
+"""Scores a model on the evaluation split, counting each record once."""
 
 from collections.abc import Callable, Iterable, Sequence
 import dataclasses
@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from vlm_jax.reporting import progress
+from vlm_jax.tasks.distime import answering
 from vlm_jax.tasks.distime import caption_metrics
 from vlm_jax.tasks.distime import datasets
 from vlm_jax.tasks.distime import metrics
-from vlm_jax.tasks.distime import predictor as predictor_lib
 from vlm_jax.tasks.distime import records
 from vlm_jax.training import protocol
 
-Answered = list[tuple[Any, predictor_lib.Answer]]
+Answered = list[tuple[Any, answering.Answer]]
 
 _PICTURED_VIDEOS = 8
 _PICTURED_RECORDS = 6
@@ -51,9 +51,9 @@ def _score(scores: dict[str, float], name: str) -> str:
   return f"{scores[name]:.1f}{error}"
 
 
-def _moments(predictor: predictor_lib.Predictor, split: records.Split) -> _Part:
+def _moments(answerer: answering.Answerer, split: records.Split) -> _Part:
   jobs = [(video, [m.query for m in items]) for video, items in split.items()]
-  answered = _paired(split, predictor.ground(jobs))
+  answered = _paired(split, answerer.ground(jobs))
   scores: dict[str, float] = {}
   summary = []
   if present := [(m, answer) for m, answer in answered if m.spans]:
@@ -90,9 +90,9 @@ def _moments(predictor: predictor_lib.Predictor, split: records.Split) -> _Part:
 
 
 def _captions(
-  predictor: predictor_lib.Predictor, split: records.Split, keep_order: bool
+  answerer: answering.Answerer, split: records.Split, keep_order: bool
 ) -> _Part:
-  captions = zip(predictor.caption(list(split)), split.values(), strict=True)
+  captions = zip(answerer.caption(list(split)), split.values(), strict=True)
   answered = _paired(
     split, ([answer] * len(items) for answer, items in captions)
   )
@@ -116,11 +116,9 @@ def _captions(
   return _Part(answered, scores, summary, files, ["--mode=caption"])
 
 
-def _questions(
-  predictor: predictor_lib.Predictor, split: records.Split
-) -> _Part:
+def _questions(answerer: answering.Answerer, split: records.Split) -> _Part:
   jobs = [(v, [(q.question, q.options) for q in qs]) for v, qs in split.items()]
-  answered = _paired(split, predictor.answer(jobs))
+  answered = _paired(split, answerer.answer(jobs))
   scores = metrics.grounded_answers(
     [answer.rounded() for _, answer in answered],
     [q.spans for q, _ in answered],
@@ -144,9 +142,7 @@ def _questions(
   return _Part(answered, scores, summary, files, flags)
 
 
-def _conversations(
-  predictor: predictor_lib.Predictor, split: records.Split
-) -> _Part:
+def _conversations(answerer: answering.Answerer, split: records.Split) -> _Part:
   """Generates each last turn, and compares its spans in order, and its text."""
 
   def in_file(c: records.Conversation) -> records.Conversation:
@@ -165,7 +161,7 @@ def _conversations(
     for c in items:
       by_view.setdefault(records.View.of(video, c.clip), []).append(in_file(c))
   jobs = [(view, [c.turns[:-1] for c in cs]) for view, cs in by_view.items()]
-  answered = _paired(by_view, predictor.reply(jobs))
+  answered = _paired(by_view, answerer.reply(jobs))
 
   def words(turn: records.Turn) -> list[str]:
     return " ".join(p for p in turn if isinstance(p, str)).lower().split()
@@ -216,7 +212,7 @@ def _pictures(parts: Sequence[_Part]) -> list[tuple[str, bytes]]:
 
 
 def evaluate(
-  predictor: predictor_lib.Predictor, data: datasets.Data
+  answerer: answering.Answerer, data: datasets.Data
 ) -> protocol.Evaluation:
   scorers: dict[type, Callable[..., _Part]] = {
     records.Moment: _moments,
@@ -230,7 +226,7 @@ def evaluate(
       v: [r for r in rs if isinstance(r, kind)] for v, rs in data.val.items()
     }
     if split := {video: items for video, items in split.items() if items}:
-      parts.append(scorer(predictor, split))
+      parts.append(scorer(answerer, split))
   first = parts[0]
   return protocol.Evaluation(
     {k: v for part in parts for k, v in part.metrics.items()} | data.counts,

@@ -218,7 +218,8 @@ class Stream:
 
   def _row(self, index: int, rng: np.random.Generator) -> dict[str, Any]:
     unit = self._units[index]
-    clip, dialogues = self._clip(unit, rng), []
+    clip = self._clip(unit, rng)
+    dialogues: list[prompts.Dialogue] = []
     if self._can_remix(unit) and rng.random() < self._data.remix:
       mixed, dialogues = self._remixed(unit, clip, rng)
       clip = mixed if dialogues else clip

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 import hashlib
 import html
 import pathlib
-from typing import Any
 
 from vlm_jax import files
+from vlm_jax.tasks.distime import answering
 from vlm_jax.tasks.distime import pictures
 
 # Spans after the best get a cue only if they are likelier than not.
@@ -28,7 +28,7 @@ def webvtt(cues: Sequence[tuple[float, float, str]]) -> str:
 
 
 def write(
-  folder: pathlib.Path, answers: Sequence[tuple[str | None, Any]]
+  folder: pathlib.Path, answers: Sequence[tuple[str | None, answering.Answer]]
 ) -> dict[str, str]:
   """Writes the files for one video's queries and answers; returns the paths."""
   video, cues, tracks = answers[0][1].video, [], []

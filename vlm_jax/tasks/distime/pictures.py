@@ -12,6 +12,7 @@ import scipy.special
 
 from vlm_jax.data import video as video_lib
 from vlm_jax.reporting import report
+from vlm_jax.tasks.distime import answering
 from vlm_jax.tasks.distime import grounding
 from vlm_jax.tasks.distime import records
 from vlm_jax.tasks.distime import sampling
@@ -37,7 +38,7 @@ class Track:
 
 
 def tracks(
-  label: str, answer: Any, truth: Sequence[records.Span] = ()
+  label: str, answer: answering.Answer, truth: Sequence[records.Span] = ()
 ) -> list[Track]:
   """Returns a track for an answer, or one for each event of a caption."""
   if answer.sentences:

@@ -65,11 +65,6 @@ WORDINGS = {
   "paper": _PAPER,
   # Frames as a base model knows them, for captioning with no training.
   "untimed": dataclasses.replace(_PAPER, timed_frames=False),
-  "paper_steps": dataclasses.replace(
-    _PAPER,
-    caption="Identify and localize a series of steps or actions occurring in "
-    "the video, providing start and end timestamps and related descriptions.",
-  ),
 }
 
 

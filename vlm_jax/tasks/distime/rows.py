@@ -4,7 +4,8 @@ The video and whatever else the dialogues begin with is stored, and run, once.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+import dataclasses
+from typing import Any, NamedTuple
 
 from flax import struct
 import numpy as np
@@ -16,32 +17,34 @@ from vlm_jax.tasks.distime import records
 
 MAX_TOKENS = 16384  # Of a video and one dialogue.
 
+Array = Any  # NumPy's on the host, and JAX's inside the model.
+
 
 @struct.dataclass
 class Inputs:
   """What the model reads. Shapes omit the batch; times are fractions."""
 
-  tokens: np.ndarray  # [L].
-  streams: np.ndarray  # [L], as `generation` numbers them.
-  positions: np.ndarray  # [L].
-  visual: np.ndarray  # [T, n, D].
-  frame_times: np.ndarray  # [T].
-  stamps: np.ndarray  # [S, 2], for the time tokens in order.
-  read_at: np.ndarray  # [R], the tokens whose states are read as spans.
+  tokens: Array  # [L].
+  streams: Array  # [L], as `generation` numbers them.
+  positions: Array  # [L].
+  visual: Array  # [T, n, D].
+  frame_times: Array  # [T].
+  stamps: Array  # [S, 2], for the time tokens in order.
+  read_at: Array  # [R], the tokens whose states are read as spans.
 
 
 @struct.dataclass
 class Targets:
   """What the model should say. Within a dialogue, weights sum to 1 or 0."""
 
-  label_at: np.ndarray  # [N], the token before each label.
-  labels: np.ndarray  # [N].
-  label_weights: np.ndarray  # [N].
-  bounds: np.ndarray  # [R, 2].
-  span_weights: np.ndarray  # [R].
-  shown: np.ndarray  # [R, T], whether each frame shows the event.
-  shown_weights: np.ndarray  # [R].
-  count: np.ndarray  # [], of dialogues.
+  label_at: Array  # [N], the token before each label.
+  labels: Array  # [N].
+  label_weights: Array  # [N].
+  bounds: Array  # [R, 2].
+  span_weights: Array  # [R].
+  shown: Array  # [R, T], whether each frame shows the event.
+  shown_weights: Array  # [R].
+  count: Array  # [], of dialogues.
 
 
 class Size(NamedTuple):
@@ -53,7 +56,7 @@ class Size(NamedTuple):
 
 
 def _pad(values: Sequence, length: int, dtype: type, *tail: int) -> np.ndarray:
-  array = np.zeros((length, *tail), dtype)
+  array: np.ndarray = np.zeros((length, *tail), dtype)
   array[: len(values)] = np.reshape(values, (-1, *tail))
   return array
 
@@ -111,21 +114,20 @@ class Packer:
     prefix = len(tokens)
     streams = np.full(size.tokens, generation.PADDING, np.int32)
     streams[:prefix] = 0
-    positions, stamps, places = list(range(prefix)), [], []
-    for number, (d, rest) in enumerate(zip(dialogues, rests, strict=True), 1):
+    positions, places = list(range(prefix)), []
+    for number, rest in enumerate(rests, 1):
       own = np.arange(len(rest)) + len(tokens)
       places.append(np.r_[prefix - shared : prefix, own])
       streams[own] = number
       tokens += rest
       positions += range(prefix, prefix + len(rest))
-      stamps += d.stamps
     inputs = Inputs(
       _pad(tokens, size.tokens, np.int32),
       streams,
       _pad(positions, size.tokens, np.int32),
       visual,
       np.asarray(frame_times, np.float32),
-      _pad(stamps, size.spans, np.float32, 2),
+      _pad([s for d in dialogues for s in d.stamps], size.spans, np.float32, 2),
       _pad([own[-1] for own in places], size.spans, np.int32),
     )
     return inputs, places
@@ -140,7 +142,7 @@ class Packer:
   ) -> Inputs:
     """Returns a row with room for `count` prompts, read at their ends."""
     inputs, _ = self._inputs(dialogues, visual, frame_times, size, False)
-    return inputs.replace(read_at=inputs.read_at[:count])
+    return dataclasses.replace(inputs, read_at=inputs.read_at[:count])
 
   def example(
     self,
@@ -184,4 +186,4 @@ class Packer:
       shown_weights=read(4, np.float32),
       count=np.array(len(dialogues), np.float32),
     )
-    return inputs.replace(read_at=read(0, np.int32)), targets
+    return dataclasses.replace(inputs, read_at=read(0, np.int32)), targets

@@ -125,7 +125,8 @@ def _questions(predictions: Paths, references: Paths) -> dict:
     raise errors.UserError(
       "--references must include a gsub_SPLIT.json of spans."
     )
-  spans, right = {}, {}
+  spans: dict[str, list] = {}
+  right: dict[str, bool] = {}
   for path in predictions:
     for place, key, value in benchmarks.by_video(path, text.read_json(path)):
       with text.at(place):

@@ -23,14 +23,24 @@ _CANDIDATE_SHARE = 1 / 3
 _SAME_EVENT_IOU = 0.3
 
 
+def whole_views(
+  config: ml_collections.ConfigDict, video: records.Video
+) -> list[records.View]:
+  """Cuts a video into views as long as the model takes in at once."""
+  if not config.predict.scan_seconds:
+    return [records.View.whole(video)]
+  longest = config.predict.scan_seconds * config.model.num_frames
+  evidence = settings.uses_evidence(config.model)
+  return sampling.tiles(video, longest if evidence else _PAPER_REACH)
+
+
 def scan_views(
   config: ml_collections.ConfigDict, video: records.Video
 ) -> list[records.View]:
   """Returns the views that scan a video: only one if it is short."""
+  if len(views := whole_views(config, video)) == 1:
+    return views
   longest = config.predict.scan_seconds * config.model.num_frames
-  reach = longest if settings.uses_evidence(config.model) else _PAPER_REACH
-  if not longest or video.duration <= reach:
-    return [records.View.whole(video)]
   return sampling.tiles(video, longest)
 
 

@@ -34,6 +34,8 @@ def get_config() -> ml_collections.ConfigDict:
     reencode=True,
     lora=dict(rank=16, alpha=32.0, dropout=0.0, targets=ATTENTION),
     train_vocabulary=False,
+    official_frames=False,
+    official_missing_newline=False,
   )
   config.data = dict(
     name="rendered_moments",
@@ -58,8 +60,7 @@ def get_config() -> ml_collections.ConfigDict:
     scan_seconds=2.0,
     candidates=3,
     scanner=SIGLIP,
-    official_frames=False,
-    official_missing_newline=False,
+    caption_prompt="",
   )
   return config
 
@@ -115,10 +116,8 @@ def of_release(model: str, config: dict[str, Any]) -> dict[str, Any] | None:
   paper.model.backbone = model
   paper.model.num_anchors = config["dec_reg"] + 1
   paper.model.sigma = float(config.get("enc_sigma", 1))
-  predict = dict(
-    max_new_tokens=1000, official_frames=True, official_missing_newline=True
-  )
-  return {"model": paper.model.to_dict(), "predict": predict}
+  paper.model.official_frames = paper.model.official_missing_newline = True
+  return {"model": paper.model.to_dict(), "predict": {"max_new_tokens": 1000}}
 
 
 def check(config: ml_collections.ConfigDict) -> None:

@@ -1,10 +1,12 @@
 """DisTime as the trainer and the commands see it."""
 
+import dataclasses
 import functools
 import pathlib
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import ml_collections
 
 from vlm_jax import sharding
@@ -15,6 +17,7 @@ from vlm_jax.data import frame_features
 from vlm_jax.layers import linear
 from vlm_jax.layers import precision
 from vlm_jax.layers import resize
+from vlm_jax.tasks.distime import answering
 from vlm_jax.tasks.distime import datasets
 from vlm_jax.tasks.distime import engine as engine_lib
 from vlm_jax.tasks.distime import evaluation
@@ -48,11 +51,14 @@ class _Task:
     self.data = datasets.load(self.config.data, train=train)
     return self.data.digest
 
-  def predictor(self, params: protocol.Params) -> predictor_lib.Predictor:
+  def answerer(self, params: protocol.Params) -> answering.Answerer:
     raise NotImplementedError
 
+  def predictor(self, params: protocol.Params) -> predictor_lib.Predictor:
+    return predictor_lib.Predictor(self.answerer(params))
+
   def evaluate(self, params: protocol.Params) -> protocol.Evaluation:
-    return evaluation.evaluate(self.predictor(params), self.data)
+    return evaluation.evaluate(self.answerer(params), self.data)
 
 
 class ZeroShot(_Task):
@@ -68,9 +74,9 @@ class ZeroShot(_Task):
   def trains(self, path: str) -> bool:
     return False
 
-  def predictor(self, params: protocol.Params) -> predictor_lib.Predictor:
+  def answerer(self, params: protocol.Params) -> answering.Answerer:
     finder = search.Search(self.config, self._grounder, self._grounder)
-    return predictor_lib.Predictor(self.config, finder, None)
+    return answering.Answerer(self.config, finder, None)
 
 
 class DisTime(_Task):
@@ -121,6 +127,8 @@ class DisTime(_Task):
   @functools.cached_property
   def prompter(self) -> prompts.Prompter:
     wording = prompts.WORDINGS[self.config.model.prompts]
+    if caption := self.config.predict.caption_prompt:
+      wording = dataclasses.replace(wording, caption=caption)
     return prompts.Prompter(
       self.backbone.config, self.backbone.tokenizer, wording
     )
@@ -188,15 +196,16 @@ class DisTime(_Task):
     self, params: protocol.Params, inputs: Any, key: jax.Array
   ) -> protocol.Loss:
     inputs, targets = inputs
-    logits, reading = self.model.apply(
+    outputs: Any = self.model.apply(
       {"params": weights.unflatten(params)},
       inputs,
       targets.label_at,
       rngs={"dropout": key} if self.config.model.lora.dropout else {},
     )
     summed = self.config.loss.summed_dfl
-    terms = losses.terms(logits, reading, targets, summed_dfl=summed)
-    return protocol.Loss(sum(terms.values()), terms, targets.count.sum())
+    terms = losses.terms(outputs[0], outputs[1], targets, summed_dfl=summed)
+    total = jnp.stack(list(terms.values())).sum()
+    return protocol.Loss(total, terms, targets.count.sum())
 
   def engine(self, params: protocol.Params) -> engine_lib.Engine:
     return engine_lib.Engine(
@@ -209,13 +218,13 @@ class DisTime(_Task):
       {k: v for k, v in params.items() if not k.startswith(_VISION)},
     )
 
-  def predictor(self, params: protocol.Params) -> predictor_lib.Predictor:
+  def answerer(self, params: protocol.Params) -> answering.Answerer:
     running = self.engine(params)
     scanner: Any = running
     if not self.model.config.evidence:
       scanner = similarity.Grounder(self.config, self.config.predict.scanner)
     finder = search.Search(self.config, running, scanner)
-    return predictor_lib.Predictor(self.config, finder, running)
+    return answering.Answerer(self.config, finder, running)
 
   def save_assets(self, folder: pathlib.Path) -> None:
     self.backbone.save(folder)

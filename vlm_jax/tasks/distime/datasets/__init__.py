@@ -29,10 +29,8 @@ class Format:
 
 _OWN = Format(
   moments.read,
-  *(
-    " ".join(f"{s}.{e}" for e in ("jsonl", "json", "csv", "tsv"))
-    for s in ("train", "val")
-  ),
+  "train.jsonl train.json train.csv train.tsv",
+  "val.jsonl val.json val.csv val.tsv",
 )
 _YOUCOOK = "youcookii_annotations_trainval.json"
 FORMATS = {
