@@ -21,22 +21,26 @@ from vlm_jax.tasks.distime import sampling
 
 # SigLIP's log-odds are of being the one right caption among thousands. These
 # turn them into log-odds that a frame shows the event.
-_LOGIT_OFFSET = 6.0
+_LOGIT_OFFSET = 3.5
 _LOGIT_SCALE = 0.6
-# Inside a view, a frame counts for a span when it is this far up from the mean
-# to the best frame.
 _LEVEL = 0.4
 _CUT_WEIGHT = 4.0
+
+
+def standing_out(relevance: Any, level: float) -> Any:
+  """Centres [..., T] this far up the way from the mean to the best frame."""
+  mean = relevance.mean(-1, keepdims=True)
+  return relevance - mean - level * (relevance.max(-1, keepdims=True) - mean)
 
 
 def read(
   relevance: jax.Array, frames: jax.Array, num_anchors: int
 ) -> ranking.Reading:
   """Reads spans from log-odds [Q, T] and the frames' features [T, D]."""
-  mean = relevance.mean(-1, keepdims=True)
-  level = mean + _LEVEL * (relevance.max(-1, keepdims=True) - mean)
   cuts = _CUT_WEIGHT * evidence.cuts(frames, num_anchors)
-  joint = evidence.span_logits(relevance - level, jnp.stack([cuts, cuts]))
+  joint = evidence.span_logits(
+    standing_out(relevance, _LEVEL), jnp.stack([cuts, cuts])
+  )
   return ranking.from_evidence(relevance, joint)
 
 

@@ -26,28 +26,20 @@ class Timeline:
   frames: np.ndarray  # [N, D], unit vectors.
   points: np.ndarray  # Ascending seconds, from 0 to the duration.
 
-  def contrast(self, relevance: np.ndarray, spans: np.ndarray) -> np.ndarray:
-    """Scores spans [..., 2] by how far their frames' relevance [N] stands out.
-
-    This is the two-sample statistic of inside against outside. The similarity
-    inside alone, which the paper uses, is best for a single frame.
-    """
-    count = len(relevance)
+  def total(self, gains: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Sums the gains [N] of the frames inside each span [..., 2]."""
+    count = len(gains)
     centres = (np.arange(count) + 0.5) * self.video.duration / count
-    first, after = np.moveaxis(np.searchsorted(centres, spans), -1, 0)
-    totals = np.r_[0, np.cumsum(relevance - relevance.mean())]
-    inside = after - first
-    return (totals[after] - totals[first]) / np.sqrt(
-      np.maximum(inside * (count - inside), 1)
-    )
+    totals = np.r_[0, np.cumsum(gains)][np.searchsorted(centres, spans)]
+    return totals[..., 1] - totals[..., 0]
 
-  def best_run(self, relevance: np.ndarray) -> records.Span:
-    """Returns the span between change points that stands out most."""
+  def best_run(self, gains: np.ndarray) -> records.Span:
+    """Returns the span between change points that gains most."""
     lengths = range(1, min(_MAX_SEGMENTS + 1, len(self.points)))
     runs = np.concatenate(
       [np.stack([self.points[:-n], self.points[n:]], -1) for n in lengths]
     )
-    start, end = runs[np.argmax(self.contrast(relevance, runs))].tolist()
+    start, end = runs[np.argmax(self.total(gains, runs))].tolist()
     return start, end
 
   def segments(self, longest: float) -> list[records.View]:

@@ -20,6 +20,9 @@ from vlm_jax.tasks.distime.annotation import changes
 Grounder = Callable[[Any, Sequence[str]], Sequence[Sequence[float]]]
 
 _LONGEST_EVENT = 20.0  # Seconds that one caption describes.
+_LEVEL = 0.6
+# For the change points' span: frames are too sparse to show that it is exact.
+_CUT_BONUS = 1.0
 _PAPER = prompts.WORDINGS["paper"]
 _TEMPLATES = (
   (_PAPER.ground, records.STAMP.join(_PAPER.found)),
@@ -38,6 +41,16 @@ def of_predictor(predictor: Any) -> Grounder:
   return lambda path, sentences: [
     result["spans"][0][:2] for result in predictor.predict(path, sentences)
   ]
+
+
+def _gains(relevance: np.ndarray) -> np.ndarray:
+  """Returns what each frame adds to a span's score, for each sentence [Q, N].
+
+  The mean similarity inside, which the paper uses, is best for a single frame.
+  """
+  # A frame that suits all of a video's sentences says little about one.
+  shared = relevance.mean(axis=0) * (1 - 1 / len(relevance))
+  return similarity.standing_out(relevance - shared, _LEVEL)
 
 
 def _conversation(sentence: str) -> list[dict[str, str]]:
@@ -90,10 +103,9 @@ class Labeller:
     sentences = self._propose(timeline) if sentences is None else sentences
     if not sentences:
       return []
-    relevance = self._siglip.relevance(frames, sentences)
-    # Of spans with the same frames the first wins: cuts are the most exact.
+    gains = _gains(self._siglip.relevance(frames, sentences))
     proposals: dict[str, Any] = {
-      "change_points": [timeline.best_run(row) for row in relevance],
+      "change_points": [timeline.best_run(row) for row in gains],
       "similarity": [
         f.spans[0, :2] for f in next(self._search([(video, sentences)]))
       ],
@@ -109,8 +121,9 @@ class Labeller:
     offered = np.stack(list(proposals.values()), axis=1)
     offered = np.clip(offered, 0, video.duration).round(3)
     rows = []
-    for sentence, row, spans in zip(sentences, relevance, offered, strict=True):
-      scores = timeline.contrast(row, spans)
+    for sentence, row, spans in zip(sentences, gains, offered, strict=True):
+      scores = timeline.total(row, spans)
+      scores[0] += _CUT_BONUS
       best = int(np.argmax(scores))
       rows.append(
         dict(
