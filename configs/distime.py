@@ -8,7 +8,6 @@ measured scores and times, and docs/settings.md explains each setting.
 
   tiny       Small random weights; no download.
   caption    Dense captioning as well as grounding.
-  ablation   The tiny backbone on more videos, for benchmarks/ablations.py.
   zero_shot  SigLIP similarity, for `predict` and `eval` with no training.
   BENCHMARK  The paper's recipe on InternVL2.5-1B, for accelerators: one of
              charades_sta, activitynet_captions, activitynet_moments,
@@ -22,23 +21,13 @@ import ml_collections
 from vlm_jax import configuration
 from vlm_jax.tasks.distime import settings
 
-_TINY = {
-  "model.backbone": "tiny",
-  "model.frame_size": 64,
-  "optimizer.learning_rate": 3e-3,
-}
 _VARIANTS: dict[str, dict[str, Any]] = {
   "": {},
-  "tiny": {**_TINY, "data.name": "rendered_moments_tiny"},
-  "ablation": {
-    **_TINY,
-    "model.token_side": 1,
-    "model.lora.targets": settings.ATTENTION + settings.MLP,
-    "model.train_vocabulary": True,
-    "data.name": "rendered_moments_large",
-    "data.tasks": "ground,caption",
-    "num_steps": 3000,
-    "eval_before": False,
+  "tiny": {
+    "model.backbone": "tiny",
+    "model.frame_size": 64,
+    "data.name": "rendered_moments_tiny",
+    "optimizer.learning_rate": 3e-3,
   },
   "caption": {
     "data.tasks": "ground,caption",

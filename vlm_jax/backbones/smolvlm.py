@@ -19,6 +19,11 @@ CHAT = video_llm.ChatFormat(
   image_close="<fake_token_around_image>",
 )
 
+_TINY_WORDS = (
+  "User Assistant When List the events a an red blue green yellow purple white "
+  "pink orange circle square triangle star diamond cross heart arrow"
+)
+
 
 def canonical(checkpoint: weights.Checkpoint) -> weights.Checkpoint:
   return checkpoint
@@ -54,7 +59,7 @@ def table(config: video_llm.Config) -> list[weights.Entry]:
 def tiny() -> tuple[dict[str, Any], tokenizer.Tokenizer]:
   """Returns the config and tokenizer of a model small enough for any test."""
   special = re.findall("<[^<>]+>", "".join(dataclasses.astuple(CHAT)))
-  words = tokenizer.of_bytes(special)
+  words = tokenizer.of_bytes(special, _TINY_WORDS.split())
   shared = dict(hidden_size=64, intermediate_size=128, num_attention_heads=4)
   vision = dict(
     shared,

@@ -130,12 +130,16 @@ def pretrained(folder: pathlib.Path) -> Tokenizer:
   return _Fast(loaded.backend_tokenizer)
 
 
-def of_bytes(special: Iterable[str]) -> Tokenizer:
-  """Returns a tokenizer with one token per byte, which needs no download."""
+def of_bytes(special: Iterable[str], words: Iterable[str] = ()) -> Tokenizer:
+  """Returns a tokenizer of single bytes and some words; it needs no files."""
   byte_level = tokenizers.pre_tokenizers.ByteLevel
-  alphabet = sorted(byte_level.alphabet())
-  vocabulary = {symbol: index for index, symbol in enumerate(alphabet)}
-  backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+  symbols = sorted(byte_level.alphabet())
+  # "Ġ" is how a space before a word is spelt.
+  symbols += [space + word for word in words for space in ("", "Ġ")]
+  vocabulary = {symbol: i for i, symbol in enumerate(dict.fromkeys(symbols))}
+  backend = tokenizers.Tokenizer(
+    tokenizers.models.BPE(vocabulary, [], ignore_merges=True)
+  )
   backend.pre_tokenizer = byte_level(add_prefix_space=False)
   backend.decoder = tokenizers.decoders.ByteLevel()
   backend.add_special_tokens(list(special))
