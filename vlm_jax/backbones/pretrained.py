@@ -6,8 +6,6 @@ import functools
 import pathlib
 from typing import Any
 
-import safetensors.numpy
-
 from vlm_jax import errors
 from vlm_jax import files
 from vlm_jax.backbones import hub
@@ -53,11 +51,7 @@ class Backbone:
     """Writes a config and weights that `from_pretrained` loads."""
     table = _FAMILIES[self.source_config["model_type"]].table(self.config)
     files.write_json(folder / "config.json", self.source_config)
-    safetensors.numpy.save_file(
-      weights.dump(params, table),
-      folder / "model.safetensors",
-      {"format": "pt"},
-    )
+    weights.save(weights.dump(params, table), folder / "model.safetensors")
     self.tokenizer.save(folder)
 
 

@@ -10,7 +10,7 @@ from flax import traverse_util
 import jax
 import jax.numpy as jnp
 import numpy as np
-import safetensors
+import safetensors.numpy
 
 from vlm_jax import errors
 from vlm_jax import sharding
@@ -162,6 +162,14 @@ def under(module: str, table: Iterable[Entry]) -> list[Entry]:
     dataclasses.replace(e, ours=tuple(f"{module}/{path}" for path in e.ours))
     for e in table
   ]
+
+
+def save(tensors: dict[str, np.ndarray], path: pathlib.Path) -> None:
+  """Writes a safetensors file with the permissions of any other new file."""
+  path.touch()
+  mode = path.stat().st_mode
+  safetensors.numpy.save_file(tensors, path, {"format": "pt"})
+  path.chmod(mode)  # The library leaves it readable by its owner alone.
 
 
 def own_table(paths: Iterable[str]) -> list[Entry]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import ml_collections
-import safetensors.numpy
 
 from vlm_jax import errors
 from vlm_jax import files
@@ -34,7 +33,7 @@ def write(
     files.write_json(
       partial / "config.json", {"format_version": FORMAT_VERSION, **stored}
     )
-    safetensors.numpy.save_file(sharding.to_host(params), partial / _WEIGHTS)
+    weights.save(sharding.to_host(params), partial / _WEIGHTS)
     task.save_assets(partial)
 
 

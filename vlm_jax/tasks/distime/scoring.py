@@ -70,7 +70,7 @@ def _moments(
           _video(moments.video_name(row)), records.sentence(row["query"])
         ]
       else:
-        fits = ids[str(row["qid"]).strip()]
+        fits = ids[str(moments.query_id(row["qid"]))]
     if not (free := [index for index in fits if index not in predicted]):
       raise _unknown(place)
     predicted[free[0]] = spans

@@ -33,6 +33,12 @@ def video_name(row: dict[str, Any]) -> str:
   return records.name(row["video"] if "video" in row else row["vid"])
 
 
+def query_id(value: Any) -> Any:
+  """Reads 7, 7.0 and "7" alike; any other id stays as it is."""
+  whole = re.fullmatch(r"(0|[1-9][0-9]{0,17})(\.0)?", str(value).strip())
+  return int(whole[1]) if whole else value
+
+
 def _flat_spans(times: Any) -> list[records.Span]:
   if not isinstance(times, list) or len(times) % 2:
     raise ValueError("tgt must list a start and an end for each span")
@@ -81,7 +87,9 @@ def _record(place: str, row: dict[str, Any]) -> records.Record:
   else:
     spans = [records.span(span) for span in row["relevant_windows"]]
   query = records.sentence(row["query"])
-  return records.Moment(place, video, tuple(spans), query, row.get("qid"))
+  return records.Moment(
+    place, video, tuple(spans), query, query_id(row.get("qid"))
+  )
 
 
 def _table(path: pathlib.Path) -> list[records.Record]:

@@ -1,0 +1,43 @@
+"""What earlier releases stored still opens, and gives the same answers."""
+
+import json
+import shutil
+
+import jax
+import numpy as np
+
+from tests import support
+import vlm_jax
+from vlm_jax import loading
+from vlm_jax.training import checkpoints
+from vlm_jax.training import step as step_lib
+
+STORED = support.ROOT / "tests/stored/distime_v1"
+
+
+def test_a_version_1_model_predicts_as_it_did():
+  expected = json.loads((STORED / "expected.json").read_text())
+  model = vlm_jax.load(STORED / "model", {"dtype": "float32"})
+  [result] = model.predict(STORED / "clip.mp4", expected["query"])
+  np.testing.assert_allclose(
+    result["spans"][0], expected["spans"][0], atol=0.02
+  )
+
+
+def test_a_version_1_checkpoint_restores_onto_another_mesh(tmp_path):
+  setup = loading.setup(None, str(STORED / "model"), {"mesh.fsdp": 2})
+  final = {k: v for k, v in setup.task.init().items() if setup.task.trains(k)}
+  optimizer = step_lib.make_optimizer(setup.config.optimizer, 120)
+  blank = jax.tree.map(lambda x: 0 * x, final)
+  like = step_lib.initial_state(blank, optimizer, 0, setup.mesh)
+  folder = shutil.copytree(STORED / "checkpoints", tmp_path / "checkpoints")
+  with checkpoints.Checkpoints(folder) as store:
+    state, notes = store.restore(like)
+  assert state.step == notes["history"][-1]["step"] == 120
+  np.testing.assert_equal(*jax.device_get((state.params, final)))
+
+
+def test_a_newer_format_is_refused(tmp_path, capsys):
+  (tmp_path / "config.json").write_text('{"format_version": 999}')
+  flags = f"--model={tmp_path}", f"--input={STORED / 'clip.mp4'}", "--query=a"
+  assert "Upgrade" in support.refusal(capsys, "predict", *flags)
