@@ -171,6 +171,7 @@ def test_every_kind_of_record_trains_and_is_scored(clip, tmp_path, capsys):
     "--config.data.tasks=ground,caption",
     f"--config.data.mixture={[questions]}",
     "--config.data.remix=0",
+    "--config.dtype=float32",
     "--config.model.train_vocabulary",
     "--config.num_steps=300",
     "--config.batch_size=2",
@@ -224,11 +225,15 @@ def test_ablations_train_without_what_they_remove(
   flags = (
     f"--config.model.{switch}",
     "--config.num_steps=2",
+    "--config.dtype=bfloat16",
+    "--config.data.tasks=ground,caption",
+    "--config.predict.max_new_tokens=4",
     "--config.eval_before=False",
   )
   _, [scores], _ = support.run(capsys, CONFIG, f"--workdir={tmp_path}", *flags)
   stored = weights.open_checkpoint([tmp_path / "model/weights.safetensors"])
-  assert scores["queries"] == 27 and not any(absent in name for name in stored)
+  assert (scores["queries"], scores["videos"]) == (27, 8)
+  assert not any(absent in name for name in stored)
 
 
 @pytest.mark.parametrize(
