@@ -9,6 +9,10 @@ import shutil
 from typing import Any
 import uuid
 
+import filelock
+
+from vlm_jax import errors
+
 
 def write(path: pathlib.Path, content: str | bytes) -> None:
   """Replaces a file in one step; several writers may race safely."""
@@ -41,3 +45,12 @@ def replacing_folder(path: pathlib.Path) -> Iterator[pathlib.Path]:
     shutil.rmtree(old, ignore_errors=True)
   finally:
     shutil.rmtree(partial, ignore_errors=True)
+
+
+def lock(folder: pathlib.Path, busy: str) -> contextlib.AbstractContextManager:
+  """Takes a folder for this process, or raises the message `busy`."""
+  folder.mkdir(parents=True, exist_ok=True)
+  try:
+    return filelock.FileLock(folder / ".lock").acquire(blocking=False)
+  except filelock.Timeout as error:
+    raise errors.UserError(busy) from error

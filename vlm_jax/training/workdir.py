@@ -8,7 +8,6 @@ import json
 import pathlib
 from typing import Any
 
-import filelock
 import ml_collections
 
 import vlm_jax
@@ -93,15 +92,11 @@ def describe(
 def claim(folder: pathlib.Path, run: Mapping[str, Any]) -> Iterator[None]:
   """Holds the folder for this run, and records the run in it."""
   check(folder, run)
-  folder.mkdir(parents=True, exist_ok=True)
-  try:
-    lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-  except filelock.Timeout as error:
-    raise errors.UserError(
-      f"Another process is using {folder}. Wait for it, or choose another "
-      "--workdir."
-    ) from error
-  with lock:
+  busy = (
+    f"Another process is using {folder}. Wait for it, or choose another "
+    "--workdir."
+  )
+  with files.lock(folder, busy):
     check(folder, run)  # Another run may have come and gone meanwhile.
     versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
     versions["vlm_jax"] = vlm_jax.__version__

@@ -24,12 +24,11 @@ def official_frame_times(view: records.View, count: int) -> np.ndarray:
   return np.floor(first + width / 2 + np.round(width * np.arange(count))) / fps
 
 
-def tiles(video: records.Video, longest: float) -> list[records.View]:
-  """Cuts a video into the fewest equal views of at most `longest` seconds."""
-  edges = np.linspace(
-    0, video.duration, math.ceil(video.duration / longest) + 1
-  )
+def tiles(view: records.View, longest: float) -> list[records.View]:
+  """Cuts a view into the fewest equal views of at most `longest` seconds."""
+  count = math.ceil((view.end - view.start) / longest)
+  edges = np.linspace(view.start, view.end, count + 1)
   return [
-    records.View(video, *edges[i : i + 2].tolist())
+    records.View(view.video, *edges[i : i + 2].tolist())
     for i in range(len(edges) - 1)
   ]

@@ -31,7 +31,9 @@ def whole_views(
     return [records.View.whole(video)]
   longest = config.predict.scan_seconds * config.model.num_frames
   evidence = settings.uses_evidence(config.model)
-  return sampling.tiles(video, longest if evidence else _PAPER_REACH)
+  return sampling.tiles(
+    records.View.whole(video), longest if evidence else _PAPER_REACH
+  )
 
 
 def scan_views(
@@ -41,7 +43,7 @@ def scan_views(
   if len(views := whole_views(config, video)) == 1:
     return views
   longest = config.predict.scan_seconds * config.model.num_frames
-  return sampling.tiles(video, longest)
+  return sampling.tiles(records.View.whole(video), longest)
 
 
 def candidates(relevance: np.ndarray, count: int) -> list[tuple[int, int]]:

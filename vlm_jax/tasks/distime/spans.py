@@ -27,11 +27,11 @@ def pairwise_iou(a: Any, b: Any) -> np.ndarray:
   return iou(np.reshape(a, (-1, 1, 2)), np.reshape(b, (1, -1, 2)))
 
 
-def joined(spans: Iterable[Span], gap: float = 1e-6) -> list[Span]:
-  """Sorts spans, and merges those that are no further apart than `gap`."""
+def joined(spans: Iterable[Span]) -> list[Span]:
+  """Sorts spans, and merges those that touch."""
   merged: list[Span] = []
   for start, end in sorted(spans):
-    if merged and start <= merged[-1][1] + gap:
+    if merged and start <= merged[-1][1] + 1e-6:
       start, earlier_end = merged.pop()
       end = max(end, earlier_end)
     merged.append((start, end))

@@ -1,12 +1,14 @@
 """Finds where a video changes, and grounds and scores sentences by that."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import scipy.ndimage
 
 from vlm_jax.data import video as video_lib
 from vlm_jax.tasks.distime import records
+from vlm_jax.tasks.distime import sampling
 
 _CUT_RATE = 12.5  # Thumbnails a second.
 _CUT_LEVELS = 18.0  # A cut changes the mean pixel by this many of 255 levels,
@@ -20,14 +22,13 @@ _MAX_SEGMENTS = 6  # In one event.
 
 @dataclasses.dataclass(frozen=True)
 class Timeline:
-  """A video's evenly spaced frame embeddings, and its change points."""
+  """A video's change points."""
 
   video: records.Video
-  frames: np.ndarray  # [N, D], unit vectors.
   points: np.ndarray  # Ascending seconds, from 0 to the duration.
 
   def total(self, gains: np.ndarray, spans: np.ndarray) -> np.ndarray:
-    """Sums the gains [N] of the frames inside each span [..., 2]."""
+    """Sums the gains [N] of evenly spaced frames in each span [..., 2]."""
     count = len(gains)
     centres = (np.arange(count) + 0.5) * self.video.duration / count
     totals = np.r_[0, np.cumsum(gains)][np.searchsorted(centres, spans)]
@@ -44,14 +45,11 @@ class Timeline:
 
   def segments(self, longest: float) -> list[records.View]:
     """Returns the parts between change points, cut to at most `longest` s."""
-    views = []
-    for start, end in zip(self.points, self.points[1:], strict=False):
-      edges = np.linspace(start, end, int(np.ceil((end - start) / longest)) + 1)
-      views += [
-        records.View(self.video, *edges[i : i + 2].tolist())
-        for i in range(len(edges) - 1)
-      ]
-    return views
+    return [
+      tile
+      for part in itertools.pairwise(self.points)
+      for tile in sampling.tiles(records.View(self.video, *part), longest)
+    ]
 
 
 def shot_cuts(video: records.Video) -> np.ndarray:
@@ -77,4 +75,4 @@ def timeline(video: records.Video, frames: np.ndarray) -> Timeline:
   for time in np.sort(np.r_[cuts, unexplained]):
     if points[-1] + _SHORTEST <= time <= video.duration - _SHORTEST:
       points.append(time)
-  return Timeline(video, frames, np.array([*points, video.duration]))
+  return Timeline(video, np.array([*points, video.duration]))

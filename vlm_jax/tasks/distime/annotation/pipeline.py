@@ -6,8 +6,6 @@ import json
 import pathlib
 from typing import Any
 
-import filelock
-
 from vlm_jax import errors
 from vlm_jax import files
 from vlm_jax.data import folders
@@ -87,12 +85,7 @@ def run(
   videos = [
     records.Video.open(p) for p in progress.bar(jobs, "Checking videos")
   ]
-  parts.mkdir(parents=True, exist_ok=True)
-  try:
-    lock = filelock.FileLock(parts / ".lock").acquire(blocking=False)
-  except filelock.Timeout as error:
-    raise errors.UserError(f"Another process is writing {output}.") from error
-  with lock:
+  with files.lock(parts, f"Another process is writing {output}."):
     lines: list[str] = []
     for video in progress.bar(videos, "Labelling", unit="video"):
       path, status = video.path.absolute(), video.path.stat()
