@@ -2,7 +2,8 @@
 
 python -m benchmarks.absent_queries MODEL DATA
 
-Asks every sentence of a `moments` dataset's `val.jsonl` about every video.
+Asks every sentence of a `moments` dataset's `val.jsonl` about every video, and
+also some sentences on other subjects.
 """
 
 import argparse
@@ -12,6 +13,15 @@ import numpy as np
 
 from benchmarks import common
 import vlm_jax
+
+_UNRELATED = (
+  "a dog catches a frisbee",
+  "a person slices an onion",
+  "a red car stops at a light",
+  "someone plays the piano",
+  "waves break on a beach",
+  "a man opens the fridge",
+)
 
 
 def main() -> None:
@@ -24,15 +34,14 @@ def main() -> None:
     (str(args.data / f"videos/{r['vid']}.mp4"), r["query"]) for r in rows
   }
   videos, queries = (sorted(set(part)) for part in zip(*shown, strict=True))
-  results = vlm_jax.load(args.model).predict(videos, queries)
-  for present in (True, False):
-    values = [
-      r["spans"][0][2]
-      for r in results
-      if ((r["input"], r["query"]) in shown) == present
-    ]
+  confidences: dict[str, list] = {"present": [], "absent": [], "unrelated": []}
+  for r in vlm_jax.load(args.model).predict(videos, [*queries, *_UNRELATED]):
+    kind = "present" if (r["input"], r["query"]) in shown else "absent"
+    kind = "unrelated" if r["query"] in _UNRELATED else kind
+    confidences[kind].append(r["spans"][0][2])
+  for kind, values in confidences.items():
     common.report(
-      present=present,
+      kind=kind,
       queries=len(values),
       median=float(np.median(values)),
       share_over_half=float(np.mean(np.greater(values, 0.5))),

@@ -16,6 +16,7 @@ import numpy as np
 
 from benchmarks import common
 import vlm_jax
+from vlm_jax.data import shapes
 from vlm_jax.data import video
 from vlm_jax.tasks.distime import metrics
 from vlm_jax.tasks.distime.datasets import scenes
@@ -30,7 +31,7 @@ def _write(
 ) -> tuple[list[scenes.Appearance], str]:
   """Returns the rare appearances, and the object that is absent."""
   rng = np.random.default_rng(seed)
-  absent, *names = rng.permutation(list(scenes.OBJECTS)).tolist()
+  absent, *names = rng.permutation(list(shapes.OBJECTS)).tolist()
   slots = _FRAMES // _SLOT
   rare = dict(
     zip(rng.choice(slots, 5, replace=False).tolist(), names[2:], strict=True)

@@ -124,3 +124,5 @@ def check(config: Config) -> None:
   check_range(config, "num_steps epochs optimizer.learning_rate", 0)
   check_range(config, "optimizer.weight_decay optimizer.clip_norm", 0)
   check_range(config, "optimizer.warmup_fraction", 0, 1)
+  check_range(config, "optimizer.schedule_steps", 0)
+  check_choice(config, "optimizer.decay", "cosine", "polynomial")

@@ -16,7 +16,10 @@ def get_config() -> ml_collections.ConfigDict:
   config.optimizer = dict(
     learning_rate=1e-3,
     warmup_fraction=0.1,
+    decay="cosine",
+    schedule_steps=0,  # With 0, the run's. More stops part of the way down.
     weight_decay=0.01,
+    official_decay_norms=False,
     clip_norm=1.0,
   )
   # Of products and frozen weights: "bfloat16", "float32" or the faster one.

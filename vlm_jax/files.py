@@ -26,6 +26,12 @@ def write(path: pathlib.Path, content: str | bytes) -> None:
     partial.unlink(missing_ok=True)
 
 
+def create(path: pathlib.Path, content: str | bytes) -> None:
+  """Writes a file unless it exists, so what is cached about it stays valid."""
+  if not path.exists():
+    write(path, content)
+
+
 def write_json(path: pathlib.Path, value: Any) -> None:
   write(path, json.dumps(value, indent=2) + "\n")
 

@@ -30,14 +30,17 @@ class Setup:
 
 def _model_settings(model: str) -> tuple[dict[str, Any], pathlib.Path | None]:
   """Returns a model's config sections and, if we exported it, its folder."""
-  folder = hub.locate(model)
-  if (folder / "model" / "config.json").is_file():  # A whole work directory.
-    folder /= "model"
-  if settings := export.read_settings(folder):
-    return settings, folder
+  written = {}  # A release that is one file has no config.
+  if not pathlib.Path(model).expanduser().is_file():
+    folder = hub.locate(model)
+    if (folder / "model" / "config.json").is_file():  # A whole work directory.
+      folder /= "model"
+    if settings := export.read_settings(folder):
+      return settings, folder
+    written = hub.read_config(folder)
   for name in tasks.names():
     recognise = tasks.module(name, "settings").of_release
-    if settings := recognise(model, hub.read_config(folder)):
+    if settings := recognise(model, written):
       return {"task": name, **settings}, None
   raise errors.UserError(
     f"{model} is neither a model/ folder written by `train` nor a supported "

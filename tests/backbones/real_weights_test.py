@@ -102,7 +102,9 @@ def test_smolvlm_logits_and_greedy_text(size, clip, theirs):
 
 
 def test_siglip_scores(clip):
-  ours = dual_encoder.DualEncoder(settings.SIGLIP, "float32")
+  ours = dual_encoder.DualEncoder(
+    dual_encoder.fetch(settings.SIGLIP), "float32"
+  )
   folder = hub.locate(settings.SIGLIP)
   texts = ["a red circle", "A person, doing push-ups."]
   frames = video.read_frames(clip, [0.5], 224)

@@ -15,13 +15,13 @@ import pytest
 from tests import support
 from vlm_jax import configuration
 from vlm_jax import errors
+from vlm_jax.data import shapes
 from vlm_jax.data import video as video_lib
 from vlm_jax.tasks.distime import datasets
 from vlm_jax.tasks.distime import records
 from vlm_jax.tasks.distime import settings
 from vlm_jax.tasks.distime.datasets import moments
 from vlm_jax.tasks.distime.datasets import rendered
-from vlm_jax.tasks.distime.datasets import scenes
 
 GOOD = dict(vid="a", query="a café", relevant_windows=[[1, 2]])
 
@@ -244,7 +244,7 @@ def test_built_in_objects_are_on_screen_exactly_in_their_spans():
     path = folder / f"{moment.video}.mp4"
     times = np.arange(0.05, video_lib.probe(path).duration, 0.1)
     frames = video_lib.read_frames(path, times, 48).astype(int)
-    distance = np.abs(frames - scenes.OBJECTS[moment.query][0]).max(-1)
+    distance = np.abs(frames - shapes.OBJECTS[moment.query][0]).max(-1)
     [(start, end)] = moment.spans
     np.testing.assert_array_equal(
       (distance < 25).sum((1, 2)) > 8, (start < times) & (times < end)

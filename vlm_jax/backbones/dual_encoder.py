@@ -1,48 +1,130 @@
-"""A pretrained image-text model, ready to embed on this process's devices."""
+"""Opens a pretrained image-text model, and embeds with it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+import dataclasses
 import functools
+import pathlib
 from typing import Any
 
 import jax
 import numpy as np
 
 from vlm_jax import errors
+from vlm_jax import files
 from vlm_jax import sharding
+from vlm_jax.backbones import clip
 from vlm_jax.backbones import hub
+from vlm_jax.backbones import image_text
 from vlm_jax.backbones import siglip
-from vlm_jax.backbones import tokenizer
+from vlm_jax.backbones import tokenizer as tokenizer_lib
 from vlm_jax.backbones import weights
+from vlm_jax.data import pipeline
+from vlm_jax.data import text as text_lib
+
+_FAMILIES: dict[str, Any] = {"clip": clip, "siglip": siglip}
+
+
+@dataclasses.dataclass(frozen=True)
+class Backbone:
+  """A model's description and, if it is pretrained, its unread tensors."""
+
+  source_config: dict[str, Any]  # As `transformers` has it, with defaults.
+  tokenizer: tokenizer_lib.Tokenizer
+  checkpoint: weights.Checkpoint | None = None
+
+  @property
+  def _family(self) -> Any:
+    return _FAMILIES[self.source_config["model_type"]]
+
+  @functools.cached_property
+  def config(self) -> image_text.Config:
+    return self._family.architecture(self.source_config)
+
+  @property
+  def table(self) -> list[weights.Entry]:
+    return self._family.table(self.config)
+
+  def ids(self, text: str) -> list[int]:
+    """Returns a text's tokens, between the marks of its start and its end."""
+    start, end = map(self.tokenizer.markup, self._family.MARKS)
+    return [*map(int, start), *self.tokenizer.encode(text), *map(int, end)]
+
+  def tokens(self, texts: Sequence[str]) -> np.ndarray:
+    """Returns what the text tower reads, [Q, L]."""
+    each, length = [*map(self.ids, texts)], self.config.text_length
+    for text, ids in zip(texts, each, strict=True):
+      if len(ids) > length:
+        raise errors.UserError(
+          f"The text {text[:40]!r}... has {len(ids)} tokens, and the model "
+          f"reads {length}. Shorten it."
+        )
+    if self.config.causal_text:  # Its padding changes nothing.
+      length = min(pipeline.bucket(max(map(len, each)), 16), length)
+    padded = [ids + ids[-1:] * (length - len(ids)) for ids in each]
+    return np.array(padded, np.int32)
+
+  def save(self, folder: pathlib.Path) -> None:
+    """Writes all but the weights."""
+    files.write_json(folder / "backbone.json", self.source_config)
+    self.tokenizer.save(folder)
+
+
+def reopen(folder: pathlib.Path) -> Backbone:
+  """Reads what `Backbone.save` wrote."""
+  config = hub.read_config(folder, "backbone.json")
+  return Backbone(config, tokenizer_lib.reopen(folder))
+
+
+def fetch(
+  source: str,
+  kinds: Sequence[str] = tuple(_FAMILIES),
+  *,
+  with_weights: bool = True,
+) -> Backbone:
+  """Opens a hub id or a folder whose `model_type` is one of `kinds`."""
+  folder = hub.locate(source, with_weights=with_weights)
+  written = hub.read_config(folder)
+  if (kind := written.get("model_type")) not in kinds:
+    raise errors.UserError(
+      f"{source} has model_type {kind!r}; this needs {' or '.join(kinds)}."
+    )
+  with text_lib.at(folder / "config.json"):
+    config = hub.with_defaults(written)
+  tensors = weights.open_folder(folder) if with_weights else {}
+  # Older releases also store a counter, 0 to L - 1.
+  checkpoint = {
+    name: read
+    for name, read in tensors.items()
+    if not name.endswith(".position_ids")
+  }
+  return Backbone(config, tokenizer_lib.pretrained(folder), checkpoint)
+
+
+def shapes(config: image_text.Config) -> Mapping[str, Any]:
+  """Returns the shape of each parameter of both towers, by path."""
+  side = config.vision.image_size
+  variables = jax.eval_shape(
+    image_text.ImageText(config).init,
+    jax.random.key(0),
+    np.zeros((1, side, side, 3)),
+    np.zeros((1, config.text_length), np.int32),
+  )
+  return weights.flatten(variables["params"])
 
 
 class DualEncoder:
-  """SigLIP from a hub id or a folder."""
+  """A pretrained model, on one of this process's devices."""
 
-  def __init__(self, source: str, dtype: str) -> None:
-    folder = hub.locate(source)
-    raw = hub.read_config(folder)
-    if raw.get("model_type") != "siglip":
-      raise errors.UserError(f"{source} is not a SigLIP model.")
-    self._source = source
-    self.config = config = siglip.architecture(hub.with_defaults(raw))
-    self._tokenizer = tokenizer.reopen(folder)
-    self._end = self._tokenizer.special["</s>"]
-    side = config.vision.image_size
-    shapes = jax.eval_shape(
-      siglip.SigLIP(config).init,
-      jax.random.key(0),
-      np.zeros((1, side, side, 3)),
-      np.zeros((1, config.text_length), np.int32),
-    )
+  def __init__(self, backbone: Backbone, dtype: str) -> None:
+    self._backbone, self.config = backbone, backbone.config
     mesh = sharding.make_mesh(devices=jax.local_devices()[:1])
-    layout = weights.layout(mesh, weights.flatten(shapes["params"]), dtype)
-    self.params = weights.load(
-      weights.open_folder(folder), siglip.table(config), layout
-    )
+    layout = weights.layout(mesh, shapes(self.config), dtype)
+    assert backbone.checkpoint is not None
+    self.params = weights.load(backbone.checkpoint, backbone.table, layout)
     self.scale = float(np.exp(self.params["log_scale"])[0])
-    self.bias = float(self.params["bias"][0])
-    self._image = siglip.ImageEncoder(config.vision, dtype)
-    text = jax.jit(siglip.TextEncoder(config, dtype).apply)
+    self.bias = float(self.params["bias"][0]) if self.config.biases else 0.0
+    self._image = image_text.ImageEncoder(self.config, dtype)
+    text = jax.jit(image_text.TextEncoder(self.config, dtype).apply)
     variables = {
       "params": weights.unflatten(weights.within("text/", self.params))
     }
@@ -54,17 +136,10 @@ class DualEncoder:
     return self._image.apply({"params": weights.unflatten(params)}, images)
 
   def fits(self, text: str) -> bool:
-    return len(self._tokenizer.encode(text)) < self.config.text_length
+    return len(self._backbone.ids(text)) <= self.config.text_length
 
   def _embed_one(self, text: str) -> np.ndarray:
-    ids, length = self._tokenizer.encode(text), self.config.text_length
-    if not self.fits(text):
-      raise errors.UserError(
-        f"The text {text[:40]!r}... has {len(ids)} tokens, and {self._source} "
-        f"reads {length - 1}. Shorten it."
-      )
-    tokens = np.array([ids + [self._end] * (length - len(ids))], np.int32)
-    return np.asarray(self._text(tokens))[0]
+    return np.asarray(self._text(self._backbone.tokens([text])))[0]
 
   def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
     """Returns unit vectors [Q, D]."""

@@ -7,20 +7,33 @@ from typing import Any
 from vlm_jax import errors
 from vlm_jax.data import text
 
-# Data only: no pickles and no code.
-_PATTERNS = ("*.json", "*.safetensors", "*.txt", "*.model", "*.jinja")
+_DESCRIPTIONS = ("*.json", "*.txt", "*.model", "*.jinja")  # Never code.
+_WEIGHTS = ("*.safetensors", "pytorch_model*.bin")  # The first that it has.
 
 
-def locate(source: str) -> pathlib.Path:
+def locate(source: str, *, with_weights: bool = True) -> pathlib.Path:
   """Returns the folder of a local model, or downloads one by its hub id."""
   if pathlib.Path(source).expanduser().is_dir():
     return pathlib.Path(source).expanduser()
-  import huggingface_hub  # Slow to import, and a folder does not need it.
+  import huggingface_hub.utils  # Slow to import; a folder does not need it.
+
+  class Bar(huggingface_hub.utils.tqdm):
+    """Stays hidden when the files are already here."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+      super().__init__(*args, **options | {"delay": 2})
 
   try:
-    return pathlib.Path(
-      huggingface_hub.snapshot_download(source, allow_patterns=list(_PATTERNS))
-    )
+    for pattern in _WEIGHTS:
+      wanted = [*_DESCRIPTIONS] + [pattern] * with_weights
+      folder = pathlib.Path(
+        huggingface_hub.snapshot_download(
+          source, allow_patterns=wanted, tqdm_class=Bar
+        )
+      )
+      if not with_weights or any(folder.glob(pattern)):
+        break
+    return folder
   except (OSError, ValueError) as error:
     raise errors.UserError(
       f"{source!r} is not a folder and could not be fetched from the Hugging "

@@ -13,6 +13,7 @@ from vlm_jax.layers import transformer
 _ACTIVATIONS = {
   "gelu": "gelu",
   "gelu_pytorch_tanh": "gelu_tanh",
+  "quick_gelu": "gelu_sigmoid",
   "silu": "silu",
 }
 
@@ -105,14 +106,13 @@ def patches_table(
 ) -> list[weights.Entry]:
   """Returns the table of a patch convolution, which we run as a product."""
   shape = (config.blocks.width, 3, config.patch_size, config.patch_size)
-  return [
-    weights.tensor(f"{theirs}.weight", f"{ours}/patches/weight", *shape),
-    weights.tensor(f"{theirs}.bias", f"{ours}/patches/bias"),
-  ]
+  table = [weights.tensor(f"{theirs}.weight", f"{ours}/patches/weight", *shape)]
+  bias = weights.tensor(f"{theirs}.bias", f"{ours}/patches/bias")
+  return table + [bias] * config.patch_bias
 
 
 def encoder_table(depth: int, theirs: str, ours: str) -> list[weights.Entry]:
-  """Returns the table of the blocks of a SigLIP tower, image or text."""
+  """Returns the table of the blocks of a CLIP or SigLIP tower."""
   table = []
   for i in range(depth):
     old, new = f"{theirs}.encoder.layers.{i}", f"{ours}/blocks/layers_{i}"
@@ -125,6 +125,17 @@ def encoder_table(depth: int, theirs: str, ours: str) -> list[weights.Entry]:
     table += weights.norm(f"{old}.layer_norm1", f"{new}/attention_norm")
     table += weights.norm(f"{old}.layer_norm2", f"{new}/mlp_norm")
   return table
+
+
+def text_encoder_table(depth: int) -> list[weights.Entry]:
+  """Returns the table of such a text tower, without its projection."""
+  embeddings = "text_model.embeddings"
+  return [
+    weights.tensor(f"{embeddings}.token_embedding.weight", "text/embedding"),
+    weights.tensor(f"{embeddings}.position_embedding.weight", "text/positions"),
+    *encoder_table(depth, "text_model", "text"),
+    *weights.norm("text_model.final_layer_norm", "text/norm"),
+  ]
 
 
 def siglip_vision_config(config: dict[str, Any], **options: Any) -> vit.Config:

@@ -1,4 +1,4 @@
-"""Moves weights between safetensors checkpoints and parameter trees."""
+"""Moves weights between checkpoints and parameter trees."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 import dataclasses
@@ -14,6 +14,7 @@ import safetensors.numpy
 
 from vlm_jax import errors
 from vlm_jax import sharding
+from vlm_jax.data import pickled
 
 # Tensor names to functions that read them, one at a time.
 Checkpoint = dict[str, Callable[[], np.ndarray]]
@@ -69,13 +70,13 @@ def open_checkpoint(files: Iterable[pathlib.Path]) -> Checkpoint:
 
 def open_folder(folder: pathlib.Path) -> Checkpoint:
   """Lists the tensors of a model in the Hugging Face layout."""
-  files = sorted(folder.glob("model*.safetensors"))
-  if not files:
-    raise errors.UserError(
-      f"{folder} has no model*.safetensors. Pickled weights can run code and "
-      "are not read: convert them to safetensors."
-    )
-  return open_checkpoint(files)
+  if files := sorted(folder.glob("model*.safetensors")):
+    return open_checkpoint(files)
+  if files := sorted(folder.glob("pytorch_model*.bin")):
+    return {k: v for path in files for k, v in pickled.tensors(path).items()}
+  raise errors.UserError(
+    f"{folder} has no model*.safetensors or pytorch_model*.bin."
+  )
 
 
 def layout(
@@ -127,7 +128,8 @@ def load(
   for entry in table:
     targets = [layout[path] for path in entry.ours]
     rows = [target.shape[0] for target in targets]
-    expected = entry.shape or (sum(rows), *targets[0].shape[1:])
+    stacked = (sum(rows), *targets[0].shape[1:])
+    expected = stacked if entry.shape is None else entry.shape
     array = checkpoint[entry.theirs]()
     if array.shape != expected:
       raise errors.UserError(
@@ -142,6 +144,25 @@ def load(
   return params
 
 
+def complete(
+  create: Callable[[jax.Array, dict[str, jax.Array]], Mapping[str, Any]],
+  layout: Mapping[str, jax.ShapeDtypeStruct],
+  loaded: dict[str, jax.Array],
+  seed: int,
+) -> dict[str, jax.Array]:
+  """Adds the parameters that were not loaded, from `create(key, loaded)`."""
+  missing = {path: s for path, s in layout.items() if path not in loaded}
+
+  def wanted(key: jax.Array, loaded: dict[str, jax.Array]) -> Any:
+    fresh = create(key, loaded)
+    return {path: fresh[path].astype(s.dtype) for path, s in missing.items()}
+
+  shardings = {path: shape.sharding for path, shape in missing.items()}
+  # This generator compiles many times faster than the default one.
+  key = jax.random.key(seed, impl="rbg")
+  return loaded | jax.jit(wanted, out_shardings=shardings)(key, loaded)
+
+
 def dump(
   params: Mapping[str, Any], table: Sequence[Entry]
 ) -> dict[str, np.ndarray]:
@@ -151,7 +172,7 @@ def dump(
     parts = [np.asarray(params[path]) for path in entry.ours]
     joined = np.concatenate([p.reshape(entry.groups, -1) for p in parts], 1)
     tensors[entry.theirs] = joined.reshape(
-      entry.shape or (-1, *parts[0].shape[1:])
+      (-1, *parts[0].shape[1:]) if entry.shape is None else entry.shape
     )
   return tensors
 

@@ -1,4 +1,4 @@
-"""Keeps what frozen weights compute from a file on disk."""
+"""Keeps what frozen weights compute, on disk."""
 
 from collections.abc import Callable
 import contextlib
@@ -26,23 +26,26 @@ def digest(params: Any) -> str:
   return total.hexdigest()
 
 
-def fetch(
-  path: pathlib.Path, key: Any, compute: Callable[[], np.ndarray]
-) -> np.ndarray:
+def remember(key: tuple, compute: Callable[[], np.ndarray]) -> np.ndarray:
   """Returns a stored array, or computes and stores it.
 
   Args:
-    path: The source file. Any change to it makes a new entry.
-    key: All else that the result depends on, with a complete `repr`.
+    key: All that the result depends on, with a complete `repr`.
     compute: Makes the array.
   """
-  status = path.stat()
-  identity = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-  text = repr((_VERSION, str(path.resolve()), identity, key))
-  name = hashlib.sha256(text.encode()).hexdigest()
+  name = hashlib.sha256(repr((_VERSION, *key)).encode()).hexdigest()
   entry = cache.folder(f"features/{name[:2]}") / f"{name}.safetensors"
   with contextlib.suppress(FileNotFoundError, safetensors.SafetensorError):
     return safetensors.numpy.load_file(entry)["features"]
   array = np.ascontiguousarray(compute())
   files.write(entry, safetensors.numpy.save({"features": array}))
   return array
+
+
+def fetch(
+  path: pathlib.Path, key: Any, compute: Callable[[], np.ndarray]
+) -> np.ndarray:
+  """Remembers an array that also depends on a file, until the file changes."""
+  status = path.stat()
+  identity = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+  return remember((str(path.resolve()), identity, key), compute)

@@ -28,7 +28,13 @@ def list_files(
   return found
 
 
-def _fold(name: str) -> str:
+def any_case(pattern: str) -> str:
+  """Returns a glob pattern that matches in either letter case."""
+  return "".join(f"[{c}{c.swapcase()}]" if c.isalpha() else c for c in pattern)
+
+
+def fold(name: str) -> str:
+  """Returns a name in the form in which names are compared."""
   # macOS stores accents decomposed, and Windows users type backslashes.
   return unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
 
@@ -43,7 +49,7 @@ class Index:
       parts = path.relative_to(root.parent).parts
       for tail in ("/".join(parts[i:]) for i in range(len(parts))):
         for name in (tail, tail.removesuffix(path.suffix)):
-          self._files[_fold(name)].append(path)
+          self._files[fold(name)].append(path)
 
   def find(self, place: str, name: str, *aliases: str) -> pathlib.Path:
     """Returns the one file with this name, or else with one of the aliases."""
@@ -51,7 +57,7 @@ class Index:
       if os.path.isfile(folder / name):
         return folder / name
     for key in (name, *aliases):
-      paths = self._files.get(_fold(key), [])
+      paths = self._files.get(fold(key), [])
       exact = [path for path in paths if key in (path.name, path.stem)]
       if len(exact or paths) == 1:
         return (exact or paths)[0]

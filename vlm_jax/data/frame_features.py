@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from vlm_jax import sharding
 from vlm_jax.data import feature_cache
+from vlm_jax.data import frozen
 from vlm_jax.data import video
 
 
@@ -36,16 +36,9 @@ class FrameFeatures:
       settings: All else that `encode` depends on, with a complete `repr`.
       cached: Whether to keep features on disk.
     """
-    self._mesh = sharding.make_mesh(devices=jax.local_devices())
-    host = sharding.to_host(params)
-    self._key = (feature_cache.digest(host), size, settings) if cached else None
-    self._params = jax.device_put(host, sharding.replicated(self._mesh))
-    self._encode = jax.jit(encode)
+    self._tower = frozen.Encoder(encode, params, frozen.images_per_device(size))
+    self._key = (self._tower.digest, size, settings) if cached else None
     self._size = size
-    # A CPU is fastest on activations that stay in its cache.
-    on_cpu = jax.default_backend() == "cpu"
-    per_device = max(2**18 // size**2, 1) if on_cpu else 16
-    self._chunk = min(1 << per_device.bit_length() - 1, 16) * self._mesh.size
 
   def __call__(
     self, path: pathlib.Path, groups: Iterable[Iterable[float]]
@@ -59,8 +52,7 @@ class FrameFeatures:
 
     def compute(times: list[float]) -> np.ndarray:
       wanted.extend(times)
-      chunks = self._run(itertools.islice(frames, len(times)))
-      return np.concatenate(list(chunks))[: len(times)]
+      return self._tower(itertools.islice(frames, len(times)))
 
     for group in groups:
       times = [round(float(time), 4) for time in group]
@@ -69,16 +61,3 @@ class FrameFeatures:
       else:
         key = (self._key, times)
         yield feature_cache.fetch(path, key, functools.partial(compute, times))
-
-  def _run(self, frames: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-    """Encodes chunks of one shape, decoding the next while the last runs."""
-    running = None
-    while chunk := list(itertools.islice(frames, self._chunk)):
-      chunk += chunk[-1:] * (self._chunk - len(chunk))
-      with jax.set_mesh(self._mesh):
-        images = sharding.put_batch(self._mesh, np.stack(chunk))
-        started = self._encode(self._params, images)
-      if running is not None:
-        yield np.asarray(running)
-      running = started
-    yield np.asarray(running)

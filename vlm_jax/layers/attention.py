@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from vlm_jax import sharding
+from vlm_jax.layers import dropout
 from vlm_jax.layers import kernels
 from vlm_jax.layers import linear
 from vlm_jax.layers import matmul
@@ -57,6 +58,8 @@ class Attention(nn.Module):
   out_bias: bool = True
   lora: linear.Lora | None = None
   dtype: matmul.DType = jnp.float32
+  kernel: kernels.Kernel | None = None  # By default, the device's fastest.
+  dropout: float = 0.0  # Of the attention weights, with the default kernel.
 
   @nn.compact
   def __call__(
@@ -100,7 +103,10 @@ class Attention(nn.Module):
       cache = cache.append(k, v)
       if mask is None or mask.shape[-1] != k.shape[2]:
         k, v = cache.keys, cache.values
-    y = kernels.attend(q, k, v, mask, self.dtype)
+    kernel = kernels.attend
+    if (key := dropout.key_for(self, self.dropout)) is not None:
+      kernel = functools.partial(kernels.xla, key=key, rate=self.dropout)
+    y = (self.kernel or kernel)(q, k, v, mask, self.dtype)
     y = y.swapaxes(1, 2).reshape(*x.shape[:2], -1)
     out = dense(x.shape[-1], ("width", "heads"), self.out_bias, name="out")
     return out(y), cache

@@ -4,13 +4,17 @@ All take queries [B, H, L, d], keys and values [B, G, S, d] with G dividing H,
 and a boolean mask [B, L, S] or None; all return float32 [B, H, L, d].
 """
 
+from collections.abc import Callable
 import functools
 
 import jax
 import jax.numpy as jnp
 
 from vlm_jax import sharding
+from vlm_jax.layers import dropout
 from vlm_jax.layers import matmul
+
+Kernel = Callable[..., jax.Array]  # Anything with the signature of `attend`.
 
 # Shorter queries, such as decoding steps, gain nothing from a fused kernel.
 _MIN_FUSED_LENGTH = 128
@@ -29,12 +33,18 @@ def attend(
   """Runs the fastest kernel that this device, dtype and shape allow."""
   length, head_dim = q.shape[2:]
   if jnp.dtype(dtype) == jnp.bfloat16 and length >= _MIN_FUSED_LENGTH:
-    if jax.default_backend() == "tpu" and head_dim % 64 == 0:
+    aligned = head_dim % fused_head_multiple() == 0
+    if jax.default_backend() == "tpu" and aligned:
       return splash(q, k, v, mask, dtype)
     even = mask is None or length % 2 == k.shape[2] % 2 == 0
-    if _has_cudnn_flash() and head_dim % 8 == 0 and head_dim <= 128 and even:
+    if _has_cudnn_flash() and aligned and head_dim <= 128 and even:
       return cudnn(q, k, v, mask, dtype)
   return xla(q, k, v, mask, dtype)
+
+
+def fused_head_multiple() -> int:
+  """Returns what the size of a head must be a multiple of to run fastest."""
+  return 64 if jax.default_backend() == "tpu" else 8
 
 
 def _has_cudnn_flash() -> bool:
@@ -51,13 +61,21 @@ def xla(
   v: jax.Array,
   mask: jax.Array | None,
   dtype: matmul.DType,
+  *,
+  key: jax.Array | None = None,
+  rate: float = 0.0,
 ) -> jax.Array:
-  """Batched products, with the heads of a group folded into the rows."""
+  """Batched products, with the heads of a group folded into the rows.
+
+  Given a random key, it drops attention weights at this rate.
+  """
   batch, heads, length, head_dim = q.shape
   groups, keys = k.shape[1:3]
   rows = (q * head_dim**-0.5).reshape(batch, groups, -1, head_dim)
 
-  def weigh(rows: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
+  def weigh(
+    rows: jax.Array, k: jax.Array, v: jax.Array, key: jax.Array | None
+  ) -> jax.Array:
     scores = matmul.einsum("bgld,bgsd->bgls", rows, k, dtype)
     if mask is not None:
       by_head = scores.reshape(*scores.shape[:2], -1, length, keys)
@@ -66,14 +84,17 @@ def xla(
     peak = jax.lax.stop_gradient(scores.max(-1, keepdims=True))
     weights = jnp.exp(scores - peak)
     # Dividing the product touches d numbers a row instead of S.
-    out = matmul.einsum("bgls,bgsd->bgld", weights, v, dtype)
+    kept = dropout.apply(weights, key, rate)
+    out = matmul.einsum("bgls,bgsd->bgld", kept, v, dtype)
     return out / weights.sum(-1, keepdims=True)
 
   if jax.default_backend() == "cpu" and length * keys >= _CPU_CACHE_SCORES:
     by_group = [jnp.moveaxis(x, 1, 0)[:, :, None] for x in (rows, k, v)]
-    out = jnp.moveaxis(jax.lax.map(lambda x: weigh(*x), by_group), 0, 1)
+    each = None if key is None else jax.random.split(key, groups)
+    out = jax.lax.map(lambda x: weigh(*x), (*by_group, each))
+    out = jnp.moveaxis(out, 0, 1)
   else:
-    out = weigh(rows, k, v)
+    out = weigh(rows, k, v, key)
   return out.reshape(batch, heads, length, head_dim)
 
 

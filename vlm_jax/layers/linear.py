@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vlm_jax.layers import dropout
 from vlm_jax.layers import matmul
 
-_fan_in_normal = nn.initializers.lecun_normal(in_axis=1, out_axis=0)
+fan_in_normal = nn.initializers.lecun_normal(in_axis=1, out_axis=0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,16 +45,16 @@ class Linear(nn.Module):
   @nn.compact
   def __call__(self, x: jax.Array) -> jax.Array:
     width = x.shape[-1]
-    init = nn.with_partitioning(_fan_in_normal, self.axes)
+    init = nn.with_partitioning(fan_in_normal, self.axes)
     weight: Any = self.param("weight", init, (self.features, width))
     y = matmul.project(x, weight, self.dtype)
     if self.bias:
       y += self.param("bias", nn.initializers.zeros, (self.features,))
     if self.lora and self.name in self.lora.targets:
       rank = self.lora.rank
-      a = self.param("lora_a", _fan_in_normal, (rank, width))
+      a = self.param("lora_a", fan_in_normal, (rank, width))
       b = self.param("lora_b", nn.initializers.zeros, (self.features, rank))
-      x = nn.Dropout(self.lora.dropout)(x, not self.has_rng("dropout"))
+      x = dropout.within(self, x, self.lora.dropout)
       low = self.lora.scale * matmul.project(x, a, self.dtype)
       y += matmul.project(low, b, self.dtype)
     return y

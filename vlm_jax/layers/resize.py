@@ -12,7 +12,7 @@ def _cubic(distance: np.ndarray) -> np.ndarray:
   return np.where(x <= 1, near, a * (((x - 5) * x + 8) * x - 4))
 
 
-def _weights(old: int, new: int, method: str) -> np.ndarray:
+def matrix(old: int, new: int, method: str) -> np.ndarray:
   """Returns the [new, old] matrix that resamples one axis."""
   index = np.arange(new)
   if method == "nearest":
@@ -40,7 +40,7 @@ def grid(x: jax.Array, side: int, method: str) -> jax.Array:
   """
   if x.shape[-2] == side:
     return x
-  weights = _weights(x.shape[-2], side, method).astype(np.float32)
+  weights = matrix(x.shape[-2], side, method).astype(np.float32)
   return jnp.einsum(
     "ia,jb,...abd->...ijd", weights, weights, x, precision="highest"
   )

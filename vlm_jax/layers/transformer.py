@@ -1,6 +1,6 @@
 """The one transformer block, and a stack of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 import dataclasses
 import functools
 
@@ -10,12 +10,16 @@ import jax.numpy as jnp
 
 from vlm_jax import sharding
 from vlm_jax.layers import attention
+from vlm_jax.layers import dropout
+from vlm_jax.layers import kernels
 from vlm_jax.layers import linear
 from vlm_jax.layers import matmul
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
   "gelu": functools.partial(jax.nn.gelu, approximate=False),
   "gelu_tanh": functools.partial(jax.nn.gelu, approximate=True),
+  "gelu_sigmoid": lambda x: x * jax.nn.sigmoid(1.702 * x),
+  "relu": jax.nn.relu,
   "silu": jax.nn.silu,
 }
 
@@ -24,7 +28,7 @@ Caches = tuple[attention.KVCache, ...]
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-  """The shape of a pre-norm transformer."""
+  """The shape of a transformer."""
 
   width: int
   depth: int
@@ -40,6 +44,8 @@ class Config:
   bias: bool = True  # Of every other projection.
   branch_scales: bool = False  # A learned scale on each residual branch.
   rope_theta: float | None = None
+  post_norm: bool = False  # Norms follow the sums, and do not lead branches.
+  dropout: float = 0.0
 
 
 def norm(config: Config, name: str) -> nn.Module:
@@ -69,15 +75,17 @@ class Mlp(nn.Module):
     else:
       y = activation(y)
     y = sharding.constrain(y, "batch", None, "mlp")
+    y = dropout.within(self, y, config.dropout)
     return dense(config.width, ("width", "mlp"), name="down")(y)
 
 
 class Block(nn.Module):
-  """Attention, then an MLP, each behind a norm on a float32 residual."""
+  """Attention, then an MLP, each with a norm, on a float32 residual."""
 
   config: Config
   lora: linear.Lora | None = None
   dtype: matmul.DType = jnp.float32
+  kernel: kernels.Kernel | None = None
 
   @nn.compact
   def __call__(
@@ -86,15 +94,32 @@ class Block(nn.Module):
     mask: jax.Array | None = None,
     rotation: tuple[jax.Array, jax.Array] | None = None,
     cache: attention.KVCache | None = None,
+    prompts: jax.Array | None = None,
+    memory: jax.Array | None = None,
   ) -> tuple[jax.Array, attention.KVCache | None]:
+    """Maps x [B, L, D]; `Attention` explains the arguments but one.
+
+    `prompts` [B, K, D] are tokens before x whose outputs nobody wants, so they
+    get keys and values only.
+    """
     config = self.config
 
-    def scaled(branch: jax.Array, name: str) -> jax.Array:
-      if not config.branch_scales:
-        return branch
-      return branch * self.param(name, nn.initializers.ones, (config.width,))
+    def add(x: jax.Array, branch: jax.Array, name: str) -> jax.Array:
+      if config.branch_scales:
+        ones = nn.initializers.ones
+        branch *= self.param(f"{name}_scale", ones, (config.width,))
+      x += dropout.within(self, branch, config.dropout)
+      return norm(config, f"{name}_norm")(x) if config.post_norm else x
+
+    def lead(x: jax.Array, name: str) -> jax.Array:
+      return x if config.post_norm else norm(config, f"{name}_norm")(x)
 
     x = sharding.constrain(x, "batch")
+    if prompts is None:
+      y = lead(x, "attention")
+    else:
+      memory = lead(jnp.concatenate([prompts, x], 1), "attention")
+      y = memory[:, prompts.shape[1] :]
     y, cache = attention.Attention(
       config.num_heads,
       config.num_kv_heads,
@@ -103,11 +128,13 @@ class Block(nn.Module):
       config.bias,
       self.lora,
       self.dtype,
+      self.kernel,
+      config.dropout,
       name="attention",
-    )(norm(config, "attention_norm")(x), mask, rotation=rotation, cache=cache)
-    x += scaled(y, "attention_scale")
+    )(y, mask, memory=memory, rotation=rotation, cache=cache)
+    x = add(x, y, "attention")
     mlp = Mlp(config, self.lora, self.dtype, name="mlp")
-    return x + scaled(mlp(norm(config, "mlp_norm")(x)), "mlp_scale"), cache
+    return add(x, mlp(lead(x, "mlp")), "mlp"), cache
 
 
 class Transformer(nn.Module):
@@ -129,8 +156,14 @@ class Transformer(nn.Module):
     mask: jax.Array | None = None,
     positions: jax.Array | None = None,
     caches: Caches | None = None,
+    *,
+    prompts: jax.Array | None = None,
+    layer_kernels: Sequence[kernels.Kernel | None] = (),
   ) -> tuple[jax.Array, Caches | None]:
-    """Maps x [B, L, D] under mask [B, L, S] at positions [B, L]."""
+    """Maps x [B, L, D] under mask [B, L, S] at positions [B, L].
+
+    Each layer may have its own prompts, of [depth, B, K, D], and kernel.
+    """
     config = self.config
     rotation = None
     if config.rope_theta is not None:
@@ -138,7 +171,12 @@ class Transformer(nn.Module):
       rotation = attention.rotary(positions, config.head_dim, config.rope_theta)
     block = Block(config, self.lora, self.dtype, parent=None)
     init = jax.jit(lambda key: block.init(key, jnp.ones((1, 1, config.width))))
-    apply = jax.jit(jax.checkpoint(block.apply) if self.remat else block.apply)
+
+    @functools.cache
+    def jitted(kernel: kernels.Kernel | None) -> Callable:
+      apply = block.clone(kernel=kernel).apply
+      return jax.jit(jax.checkpoint(apply) if self.remat else apply)
+
     updated = []
     for index in range(config.depth):
       params = self.variable(
@@ -150,7 +188,11 @@ class Transformer(nn.Module):
       if self.has_rng("dropout"):
         rngs["dropout"] = self.make_rng("dropout")
       cache = caches[index] if caches else None
-      x, cache = apply({"params": params}, x, mask, rotation, cache, rngs=rngs)
+      own = None if prompts is None else prompts[index]
+      apply = jitted(layer_kernels[index] if layer_kernels else None)
+      x, cache = apply(
+        {"params": params}, x, mask, rotation, cache, own, rngs=rngs
+      )
       updated.append(cache)
     return x, tuple(updated) if caches else None
 

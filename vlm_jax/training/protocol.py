@@ -1,6 +1,6 @@
 """What the trainer and the commands ask of a task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 import dataclasses
 import os
 import pathlib
@@ -38,7 +38,7 @@ class Evaluation:
 
   metrics: dict[str, float]
   summary: str
-  predictions: dict[str, str]  # The contents of submission files, by name.
+  predictions: Mapping[str, str | bytes]  # Submission files, by name.
   pictures: Callable[[], list[tuple[str, bytes]]]  # Captions and PNGs.
   sample_flags: Sequence[str] = ()  # `predict` flags for one of the examples.
 

@@ -25,21 +25,33 @@ class State:
   opt_state: optax.OptState
 
 
+def make_schedule(
+  config: ml_collections.ConfigDict, num_steps: int
+) -> optax.Schedule:
+  """Returns a linear warm-up with a cosine or a polynomial decay."""
+  peak, steps = config.learning_rate, config.schedule_steps or num_steps
+  warmup = min(round(config.warmup_fraction * steps), steps - 1)
+  if config.decay == "cosine":
+    return optax.warmup_cosine_decay_schedule(
+      peak / (warmup + 1), peak, warmup, steps
+    )
+  # As mmsegmentation has it, the decay runs during the warm-up too.
+  decay = optax.polynomial_schedule(peak, min(peak, 1e-6), 0.9, steps)
+  ramp = optax.linear_schedule(1e-6 if warmup else 1.0, 1.0, warmup)
+  return lambda step: decay(step) * ramp(step)
+
+
 def make_optimizer(
   config: ml_collections.ConfigDict, num_steps: int
 ) -> optax.GradientTransformation:
-  """Returns AdamW with clipping, a linear warm-up and a cosine decay."""
-  peak = config.learning_rate
-  warmup = min(round(config.warmup_fraction * num_steps), num_steps - 1)
-  schedule = optax.warmup_cosine_decay_schedule(
-    peak / (warmup + 1), peak, warmup, num_steps
-  )
+  """Returns AdamW with clipping."""
+  lowest_rank = 0 if config.official_decay_norms else 2
   return optax.chain(
     optax.clip_by_global_norm(config.clip_norm or jnp.inf),
     optax.adamw(
-      schedule,
+      make_schedule(config, num_steps),
       weight_decay=config.weight_decay,
-      mask=lambda params: jax.tree.map(lambda x: x.ndim > 1, params),
+      mask=lambda params: jax.tree.map(lambda x: x.ndim >= lowest_rank, params),
     ),
   )
 

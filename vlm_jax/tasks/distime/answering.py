@@ -142,12 +142,11 @@ class Answerer:
     """Continues each view's conversations, whose spans are in seconds."""
 
     def encoded(view: records.View, turns: Sequence[records.Turn]) -> Any:
-      def piece(p: str | records.Span) -> Any:
-        return (
-          p if isinstance(p, str) else tuple(np.clip(view.fractions(p), 0, 1))
+      return self._llm.prompter.dialogue(
+        records.retimed(
+          turns, lambda s: tuple(np.clip(view.fractions(s), 0, 1))
         )
-
-      return self._llm.prompter.dialogue([tuple(map(piece, t)) for t in turns])
+      )
 
     requests = (
       ([v], [encoded(v, turns) for turns in all_]) for v, all_ in jobs

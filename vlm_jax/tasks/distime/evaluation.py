@@ -147,12 +147,7 @@ def _conversations(answerer: answering.Answerer, split: records.Split) -> _Part:
 
   def in_file(c: records.Conversation) -> records.Conversation:
     offset = c.clip[0] if c.clip else 0.0
-    turns = tuple(
-      tuple(
-        p if isinstance(p, str) else (p[0] + offset, p[1] + offset) for p in t
-      )
-      for t in c.turns
-    )
+    turns = records.retimed(c.turns, lambda s: (s[0] + offset, s[1] + offset))
     last = tuple(p for p in turns[-1] if not isinstance(p, str))
     return dataclasses.replace(c, turns=turns, spans=last)
 

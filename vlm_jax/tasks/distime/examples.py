@@ -115,12 +115,7 @@ class Stream:
     if isinstance(item, records.Conversation):
       # Its times count from the start of its clip.
       own = records.View(view.video, 0, view.end - view.start)
-      turns = [
-        tuple(
-          p if isinstance(p, str) else self._fractions(own, p) for p in turn
-        )
-        for turn in item.turns
-      ]
+      turns = records.retimed(item.turns, lambda s: self._fractions(own, s))
       return [prompter.dialogue(turns)]
     if isinstance(item, records.Events):
       pairs = zip(item.spans, item.sentences, strict=True)

@@ -48,7 +48,6 @@ def complete(
   model: model_lib.DisTime, shapes: Layout, loaded: protocol.Params, seed: int
 ) -> protocol.Params:
   """Adds fresh values for the parameters that were not loaded."""
-  missing = {path: s for path, s in shapes.items() if path not in loaded}
 
   def create(key: jax.Array, loaded: protocol.Params) -> protocol.Params:
     fresh = nn.unbox(_create(model, key))
@@ -58,9 +57,6 @@ def complete(
       "backbone/decoder/head", known["backbone/decoder/embedding"]
     )
     fresh["added_head"] += head.mean(axis=0, dtype=jnp.float32)
-    return {path: fresh[path].astype(s.dtype) for path, s in missing.items()}
+    return fresh
 
-  shardings = {path: shape.sharding for path, shape in missing.items()}
-  # This generator compiles many times faster than the default one.
-  key = jax.random.key(seed, impl="rbg")
-  return loaded | jax.jit(create, out_shardings=shardings)(key, loaded)
+  return weights.complete(create, shapes, loaded, seed)

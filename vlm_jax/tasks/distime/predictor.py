@@ -76,13 +76,9 @@ class Predictor:
     """
     if isinstance(turns, str) or len(turns) % 2 == 0:
       raise errors.UserError("Give a list of turns that ends with the user's.")
-    read = [
-      tuple(
-        p if isinstance(p, str) else _user_span(p)
-        for p in ([turn] if isinstance(turn, str) else turn)
-      )
-      for turn in turns
-    ]
+    read = records.retimed(
+      ((turn,) if isinstance(turn, str) else turn for turn in turns), _user_span
+    )
     [answer] = self._converse(records.Video.open(path), [read])
     return dict(
       text=answer.text, spans=answer.rounded(), turn=list(answer.turn)
@@ -154,9 +150,8 @@ class Predictor:
       labelled = list(zip(labels, answers, strict=True))
       written = {}
       if output is not None:
-        from vlm_jax.tasks.distime import (
-          outputs,
-        )  # Matplotlib is slow to import.
+        # Matplotlib is slow to import.
+        from vlm_jax.tasks.distime import outputs
 
         written = outputs.write(pathlib.Path(output), labelled)
       for query, answer in labelled:

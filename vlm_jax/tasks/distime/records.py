@@ -1,5 +1,6 @@
 """What annotation files hold. All times are seconds."""
 
+from collections.abc import Callable, Iterable
 import dataclasses
 import os
 import pathlib
@@ -124,6 +125,16 @@ def interleave(parts: list[str], spans: list[Span]) -> Turn:
   for between, part in zip(spans, parts[1:], strict=True):
     pieces += [between, part]
   return tuple(piece for piece in pieces if piece)
+
+
+def retimed(
+  turns: Iterable[Turn], change: Callable[[Span], Span]
+) -> tuple[Turn, ...]:
+  """Returns the turns with each of their spans changed."""
+  return tuple(
+    tuple(p if isinstance(p, str) else change(p) for p in turn)
+    for turn in turns
+  )
 
 
 def as_moments(records: list[Any]) -> list[Moment]:

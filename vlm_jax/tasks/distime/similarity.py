@@ -60,7 +60,8 @@ class Grounder:
 
   @functools.cached_property
   def encoder(self) -> dual_encoder.DualEncoder:
-    return dual_encoder.DualEncoder(self._source, self._dtype)
+    backbone = dual_encoder.fetch(self._source, ["siglip"])
+    return dual_encoder.DualEncoder(backbone, self._dtype)
 
   @functools.cached_property
   def _features(self) -> frame_features.FrameFeatures:

@@ -9,6 +9,7 @@ from typing import Any
 import ml_collections
 
 from vlm_jax import errors
+from vlm_jax.data import splits
 from vlm_jax.data import text
 from vlm_jax.reporting import progress
 from vlm_jax.tasks.distime import records
@@ -185,21 +186,7 @@ def _mixture(entries: Sequence[Any]) -> Iterator[Source]:
 def _hold_out(
   split: records.Split, share: float
 ) -> tuple[records.Split, records.Split]:
-  """Parts the videos by their names, so the order of the lines has no say."""
-  if len(split) < 2 or not share:
-    raise errors.UserError(
-      "There is no evaluation file, and none can be cut from the training "
-      "videos. Add one, or give two videos or more and a data.holdout above 0."
-    )
-  order = sorted(
-    split,
-    key=lambda v: hashlib.sha256(v.path.name.encode(errors="replace")).digest(),
-  )
-  held = set(order[: min(max(round(share * len(order)), 1), len(order) - 1)])
-  progress.say(
-    f"There is no evaluation file, so {len(held)} of the {len(split)} training "
-    "videos are held out."
-  )
+  held = splits.held_out(split, share, lambda v: v.path.name, "videos")
   kept, val = (
     {v: r for v, r in split.items() if (v in held) == side}
     for side in (False, True)
@@ -207,9 +194,9 @@ def _hold_out(
   return kept, val
 
 
-def _digest(splits: Sequence[records.Split]) -> str:
+def _digest(parts: Sequence[records.Split]) -> str:
   total = hashlib.sha256()
-  for split in splits:
+  for split in parts:
     for video, items in split.items():
       total.update(
         ascii((video.path.stat().st_size, video.duration, items)).encode()

@@ -1,18 +1,16 @@
 """The built-in dataset: a TFDS builder that renders its own videos."""
 
 from collections.abc import Iterator
-import contextlib
-import io
 import pathlib
 import tempfile
 from typing import Any
 
-import filelock
 import numpy as np
 import tensorflow_datasets.public_api as tfds
 
 from vlm_jax import cache
 from vlm_jax import files
+from vlm_jax.data import built_in
 from vlm_jax.data import video
 from vlm_jax.tasks.distime import records
 from vlm_jax.tasks.distime.datasets import scenes
@@ -67,33 +65,14 @@ class RenderedMoments(tfds.core.GeneratorBasedBuilder):
 
 def load(size: str, split: str) -> tuple[list[records.Moment], pathlib.Path]:
   """Returns a split's moments and its videos' folder, built at first use."""
-  home = cache.folder("datasets")
   folder = cache.folder(f"datasets/rendered_videos_{RenderedMoments.VERSION}")
-  # TFDS prints to both streams, and standard output is for results.
-  quiet = io.StringIO()
-  with (
-    filelock.FileLock(home / ".lock"),
-    contextlib.redirect_stdout(quiet),
-    contextlib.redirect_stderr(quiet),
-  ):
-    builder = RenderedMoments(
-      config=size, data_dir=home, file_format="array_record"
-    )
-    builder.download_and_prepare(
-      download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-    )
-    moments: list[records.Moment] = []
-    for row in sorted(
-      builder.as_data_source(split), key=lambda row: row["name"]
-    ):
-      name = row["name"].decode()
-      if not (path := folder / f"{name}.mp4").exists():
-        files.write(path, row["mp4"])
-      for query, span in zip(
-        row["queries"], row["spans"].tolist(), strict=True
-      ):
-        spans = ((round(span[0], 3), round(span[1], 3)),)
-        moments.append(
-          records.Moment(name, name, spans, query.decode(), len(moments))
-        )
+  moments: list[records.Moment] = []
+  for row in built_in.rows(RenderedMoments, size, split):
+    name = row["name"].decode()
+    files.create(folder / f"{name}.mp4", row["mp4"])
+    for query, span in zip(row["queries"], row["spans"].tolist(), strict=True):
+      spans = ((round(span[0], 3), round(span[1], 3)),)
+      moments.append(
+        records.Moment(name, name, spans, query.decode(), len(moments))
+      )
   return moments, folder

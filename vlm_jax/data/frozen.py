@@ -1,0 +1,57 @@
+"""Runs frozen weights over many inputs, on this process's devices."""
+
+from collections.abc import Callable, Iterable, Iterator
+import functools
+import itertools
+from typing import Any
+
+import jax
+import numpy as np
+
+from vlm_jax import sharding
+from vlm_jax.data import feature_cache
+
+
+def images_per_device(size: int) -> int:
+  """Returns a batch size; a CPU is fastest on what stays in its cache."""
+  count = max(2**18 // size**2, 1) if jax.default_backend() == "cpu" else 16
+  return min(1 << count.bit_length() - 1, 16)
+
+
+class Encoder:
+  """A function of frozen weights and a batch, compiled for one batch size."""
+
+  def __init__(
+    self,
+    encode: Callable[[Any, jax.Array], jax.Array],
+    params: Any,
+    per_device: int,
+  ) -> None:
+    self._mesh = sharding.make_mesh(devices=jax.local_devices())
+    self._params = jax.device_put(
+      sharding.to_host(params), sharding.replicated(self._mesh)
+    )
+    self._encode = jax.jit(encode)
+    self._chunk = per_device * self._mesh.size
+
+  @functools.cached_property
+  def digest(self) -> str:
+    """A fingerprint of the weights."""
+    return feature_cache.digest(sharding.to_host(self._params))
+
+  def _chunks(self, items: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    """Reads the next chunk while the last one runs."""
+    running, count = None, 0
+    while chunk := list(itertools.islice(items, self._chunk)):
+      filled = np.stack(chunk + chunk[-1:] * (self._chunk - len(chunk)))
+      with jax.set_mesh(self._mesh):
+        batch = sharding.put_batch(self._mesh, filled)
+        started = self._encode(self._params, batch)
+      if running is not None:
+        yield np.asarray(running)
+      running, count = started, len(chunk)
+    yield np.asarray(running)[:count]
+
+  def __call__(self, items: Iterable[np.ndarray]) -> np.ndarray:
+    """Returns the stacked results of one item or more."""
+    return np.concatenate(list(self._chunks(iter(items))))
