@@ -1,10 +1,15 @@
 """What the benchmark scripts share."""
 
+from collections.abc import Callable, Mapping
 import json
 import pathlib
+import statistics
 import subprocess
 import sys
+import time
 from typing import Any
+
+from vlm_jax.layers import precision
 
 
 def command(*flags: Any) -> list[dict[str, Any]]:
@@ -29,3 +34,39 @@ def report(**values: Any) -> None:
     k: round(v, 3) if isinstance(v, float) else v for k, v in values.items()
   }
   print(json.dumps(rounded), flush=True)
+
+
+def timed(run: Callable[..., Any], *args: Any) -> tuple[float, Any]:
+  start = time.perf_counter()
+  result = run(*args)
+  return time.perf_counter() - start, result
+
+
+def race(
+  name: str,
+  ours: Callable[[], Any],
+  peers: Mapping[str, Callable[[], Any]],
+  rounds: int,
+  agree: Callable[[Any, Any], None],
+) -> None:
+  """Times the sides in turn, checks each result, and reports the medians."""
+  first, expected = timed(ours)
+  seconds: dict[str, list[float]] = {side: [] for side in ("ours", *peers)}
+  for _ in range(rounds):
+    for side, run in {"ours": ours, **peers}.items():
+      elapsed, result = timed(run)
+      agree(result, expected)
+      seconds[side].append(elapsed)
+  ours_s = statistics.median(seconds["ours"])
+  for dtype in peers:
+    peer_s = statistics.median(seconds[dtype])
+    report(
+      name=name,
+      peer="plain",
+      peer_dtype=dtype,
+      ours_dtype=precision.resolve("auto"),
+      ours_s=ours_s,
+      peer_s=peer_s,
+      speedup=peer_s / ours_s,
+      first_call_s=first,
+    )

@@ -10,9 +10,7 @@ import argparse
 from collections.abc import Callable
 import functools
 import pathlib
-import statistics
 import tempfile
-import time
 from typing import Any
 
 import jax
@@ -24,7 +22,6 @@ from benchmarks import torch_peer
 from vlm_jax import loading
 from vlm_jax import sharding
 from vlm_jax.data import video as video_lib
-from vlm_jax.layers import precision
 from vlm_jax.tasks.distime import records
 from vlm_jax.tasks.distime import sampling
 from vlm_jax.tasks.distime.datasets import scenes
@@ -42,6 +39,7 @@ _SETTINGS = {
   "data.cache_features": False,
   "batch_size": 1,
 }
+_AGREE = functools.partial(np.testing.assert_allclose, rtol=0.03, atol=0.02)
 ROWS = ("ground_4", "train_step", "train_step_cached")
 
 
@@ -148,38 +146,6 @@ class _Theirs:
     return self._train(lambda: self._visual)
 
 
-def _timed(run: Callable[[], Any]) -> tuple[float, Any]:
-  start = time.perf_counter()
-  result = run()
-  return time.perf_counter() - start, result
-
-
-def _compare(
-  name: str, ours: _Ours, peers: dict[str, _Theirs], rounds: int
-) -> None:
-  first, expected = _timed(getattr(ours, name))
-  seconds: dict[str, list[float]] = {side: [] for side in ("ours", *peers)}
-  agree = functools.partial(np.testing.assert_allclose, rtol=0.03, atol=0.02)
-  for _ in range(rounds):
-    for side, runner in {"ours": ours, **peers}.items():
-      elapsed, result = _timed(getattr(runner, name))
-      agree(result, expected, err_msg=f"{name}: {side} disagrees")
-      seconds[side].append(elapsed)
-  ours_s = statistics.median(seconds["ours"])
-  for dtype in peers:
-    peer_s = statistics.median(seconds[dtype])
-    common.report(
-      name=name,
-      peer="plain",
-      peer_dtype=dtype,
-      ours_dtype=precision.resolve("auto"),
-      ours_s=ours_s,
-      peer_s=peer_s,
-      speedup=peer_s / ours_s,
-      first_call_s=first,
-    )
-
-
 def main() -> None:
   parser = argparse.ArgumentParser(description=__doc__)
   parser.add_argument(
@@ -194,7 +160,8 @@ def main() -> None:
     ours = _Ours(path)
     peers = {dtype: _Theirs(ours, dtype) for dtype in args.peer_dtypes}
     for name in args.rows:
-      _compare(name, ours, peers, args.rounds)
+      others = {dtype: getattr(peer, name) for dtype, peer in peers.items()}
+      common.race(name, getattr(ours, name), others, args.rounds, _AGREE)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,9 @@ _FLAGS: dict[str, dict[str, Any]] = {
   "input": dict(
     action="append", metavar="PATH", help="what to read; repeatable"
   ),
-  "query": dict(action="append", default=[], help="a text; repeatable"),
+  "query": dict(
+    action="append", default=[], help="a text, or a class; repeatable"
+  ),
   "mode": dict(help="for DisTime: ground (default), caption, answer or chat"),
   "option": dict(
     action="append", help="a choice for --mode=answer; repeatable"

@@ -4,6 +4,7 @@ from typing import Any
 
 from vlm_jax.backbones import image_text
 from vlm_jax.backbones import tables
+from vlm_jax.backbones import tokenizer
 from vlm_jax.backbones import vit
 from vlm_jax.backbones import weights
 
@@ -43,3 +44,24 @@ def table(config: image_text.Config) -> list[weights.Entry]:
     *weights.linear("text_projection", "text/projection", bias=False),
     weights.Entry("logit_scale", ("log_scale",), ()),
   ]
+
+
+def tiny() -> tuple[dict[str, Any], tokenizer.Tokenizer]:
+  """Returns the config and tokenizer of a small model that needs no files."""
+  spelling = tokenizer.of_bytes(MARKS, "a photo of the in is there".split())
+  blocks = dict(
+    hidden_size=32,
+    intermediate_size=64,
+    num_hidden_layers=2,
+    num_attention_heads=2,
+    hidden_act="quick_gelu",
+    layer_norm_eps=1e-5,
+  )
+  text = dict(vocab_size=spelling.size, max_position_embeddings=128)
+  config = dict(
+    model_type="clip",
+    projection_dim=32,
+    vision_config=blocks | dict(image_size=32, patch_size=4),
+    text_config=blocks | text,
+  )
+  return config, spelling

@@ -44,6 +44,14 @@ class Backbone:
   def table(self) -> list[weights.Entry]:
     return self._family.table(self.config)
 
+  def load_towers(self, layout: Mapping[str, Any]) -> dict[str, jax.Array]:
+    """Reads the towers, and leaves out the scale and bias of the logits."""
+    assert self.checkpoint is not None
+    table = [entry for entry in self.table if "/" in entry.ours[0]]
+    others = {entry.theirs for entry in self.table if entry not in table}
+    tensors = {k: v for k, v in self.checkpoint.items() if k not in others}
+    return weights.load(tensors, table, layout)
+
   def ids(self, text: str) -> list[int]:
     """Returns a text's tokens, between the marks of its start and its end."""
     start, end = map(self.tokenizer.markup, self._family.MARKS)

@@ -1,0 +1,78 @@
+"""Scores a model on the evaluation split, at each image's own size."""
+
+import io
+import json
+import zipfile
+
+import numpy as np
+
+from vlm_jax.reporting import progress
+from vlm_jax.tasks.segmentation import colours
+from vlm_jax.tasks.segmentation import engine as engine_lib
+from vlm_jax.tasks.segmentation import metrics
+from vlm_jax.tasks.segmentation import names
+from vlm_jax.tasks.segmentation.datasets import records
+from vlm_jax.training import protocol
+
+_PICTURED = 12
+_PANEL_PIXELS = 300
+
+
+def _summary(scores: dict[str, float]) -> str:
+  def score(name: str) -> str:
+    return f"{scores[name]:.1f} ± {scores[f'{name}_se']:.1f}"
+
+  said = (
+    f"Pixel accuracy is {score('pacc')} on {scores['images']} images; one "
+    f"class everywhere scores {scores['constant_pacc']:.1f}. mIoU is "
+  )
+  if "hiou" not in scores:
+    return f"{said}{score('miou')}."
+  return (
+    f"{said}{score('miou_seen')} on seen classes and {score('miou_unseen')} on "
+    f"unseen ones, and hIoU {score('hiou')}."
+  )
+
+
+def evaluate(
+  engine: engine_lib.Engine, data: records.Dataset, *, cached: bool
+) -> protocol.Evaluation:
+  listed = names.Vocabulary(tuple(data.classes)).names
+  counts, shown, archive = [], [], io.BytesIO()
+  with zipfile.ZipFile(archive, "w") as submission:
+    for sample in progress.bar(data.val, "Evaluating", unit="image"):
+      mask = engine.mask(sample.image, cached=cached)
+      counts.append(metrics.count(mask, data.labels(sample), len(listed)))
+      stored = colours.mask_png(np.array(data.stored, np.uint16)[mask])
+      submission.writestr(f"{sample.name}.png", stored)
+      if len(shown) < _PICTURED:
+        shown.append((sample, mask))
+  scores = metrics.summarise(np.array(counts), data.unseen)
+  iou = metrics.class_iou(np.sum(counts, 0))
+  by_class = {
+    name: value if np.isfinite(value) else None
+    for name, value in zip(listed, iou.tolist(), strict=True)
+  }
+
+  def draw() -> list[tuple[str, bytes]]:
+    # Matplotlib is slow to import.
+    from vlm_jax.tasks.segmentation import pictures
+
+    caption = "IoU by class" + "; unseen ones are orange" * bool(data.unseen)
+    drawn = [(caption, pictures.class_iou(listed, iou, data.unseen))]
+    for sample, mask in shown:
+      panels = {"Image": None, "Truth": data.labels(sample), "Prediction": mask}
+      picture = pictures.overlays(sample.image, panels, listed, _PANEL_PIXELS)
+      drawn.append((sample.name, picture))
+    return drawn
+
+  return protocol.Evaluation(
+    scores,
+    _summary(scores),
+    {
+      "predictions.zip": archive.getvalue(),
+      "class_iou.json": json.dumps(by_class, indent=2) + "\n",
+    },
+    draw,
+    [f"--input={data.val[0].image}"],
+  )

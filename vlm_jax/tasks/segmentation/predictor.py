@@ -1,0 +1,100 @@
+"""Checks users' requests, and writes their masks."""
+
+from collections.abc import Callable, Sequence
+import functools
+import hashlib
+import os
+import pathlib
+from typing import Any
+
+import numpy as np
+
+from vlm_jax import errors
+from vlm_jax import files
+from vlm_jax.data import image
+from vlm_jax.tasks.segmentation import colours
+from vlm_jax.tasks.segmentation import engine
+from vlm_jax.tasks.segmentation import names
+from vlm_jax.training import protocol
+
+_OVERLAY_PIXELS = 900
+
+
+class Predictor:
+  """A model ready for a user's own images."""
+
+  def __init__(
+    self,
+    make_engine: Callable[[names.Vocabulary], engine.Engine],
+    classes: Sequence[str],
+  ) -> None:
+    """`classes` are those to use when a request names none."""
+    self._engine = functools.lru_cache(4)(make_engine)
+    self._classes = classes
+
+  def _vocabulary(self, queries: str | Sequence[str]) -> names.Vocabulary:
+    asked = [queries] if isinstance(queries, str) else list(queries)
+    if not (asked := asked or list(self._classes)):
+      raise errors.UserError("Name each class with a --query.")
+    # Alone, a class would get every pixel.
+    if len(asked) == 1 and asked[0].strip().casefold() != names.BACKGROUND:
+      asked.append(names.BACKGROUND)
+    return names.Vocabulary.of(asked)
+
+  def segment(
+    self, path: protocol.Path, classes: str | Sequence[str] = ()
+  ) -> np.ndarray:
+    """Returns each pixel's place in `classes`, [H, W], and writes nothing."""
+    return self._engine(self._vocabulary(classes)).mask(pathlib.Path(path))
+
+  def predict(
+    self,
+    inputs: protocol.Path | Sequence[protocol.Path],
+    queries: str | Sequence[str] = (),
+    *,
+    output: protocol.Path | None = None,
+    **options: Any,
+  ) -> list[dict[str, Any]]:
+    """Writes a mask and an overlay for each image, and describes them.
+
+    Args:
+      inputs: Image files.
+      queries: The classes; by default, those of the training data.
+      output: The folder to write to; by default, `runs/masks`.
+      **options: There are none.
+    """
+    # Matplotlib is slow to import.
+    from vlm_jax.tasks.segmentation import pictures
+
+    if options:
+      raise errors.UserError(f"Segmentation takes no {min(options)}.")
+    given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    vocabulary, paths = self._vocabulary(queries), [*map(pathlib.Path, given)]
+    for path in paths:
+      image.shape(path)  # Refuses a bad file before any work.
+    folder = pathlib.Path("runs/masks" if output is None else output)
+    folder.mkdir(parents=True, exist_ok=True)
+    results = []
+    for name, path in zip(given, paths, strict=True):
+      mask = self._engine(vocabulary).mask(path)
+      # Another image of this name, or other classes, must not replace these.
+      identity = ascii((path.resolve(), vocabulary.classes))
+      tag = hashlib.sha256(identity.encode()).hexdigest()[:6]
+      written = {
+        kind: folder / f"{path.stem[:50]}_{tag}_{kind}.png"
+        for kind in ("mask", "overlay")
+      }
+      files.write(written["mask"], colours.mask_png(mask))
+      files.write(
+        written["overlay"],
+        pictures.overlays(path, {"": mask}, vocabulary.names, _OVERLAY_PIXELS),
+      )
+      results.append(
+        dict(
+          input=os.fspath(name),
+          query=list(vocabulary.classes),
+          classes=vocabulary.names,
+          **{kind: str(place) for kind, place in written.items()},
+        )
+      )
+    return results
