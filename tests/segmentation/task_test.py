@@ -12,9 +12,14 @@ import vlm_jax
 from vlm_jax import configuration
 from vlm_jax import loading
 from vlm_jax import main
+from vlm_jax.backbones import image_text
+from vlm_jax.backbones import weights
 from vlm_jax.data import image
 from vlm_jax.data import pipeline
 from vlm_jax.tasks.segmentation import datasets
+from vlm_jax.tasks.segmentation import model as model_lib
+from vlm_jax.tasks.segmentation import prior
+from vlm_jax.tasks.segmentation import tower
 from vlm_jax.tasks.segmentation.datasets import rendered
 from vlm_jax.training import step as step_lib
 
@@ -148,19 +153,30 @@ def test_a_residual_starts_at_zero_and_spares_unseen_classes(config):
   task, params = started(
     config, **{"model.residual": True, "model.num_prompts": 0}
   )
-  path, classes = task.data.val[0].image, task.data.classes
-  noisy = support.jittered(
-    {k: v for k, v in params.items() if task.trains(k)}, 0.5
+  rng = np.random.default_rng(0)
+  rows = image_text.unit(rng.normal(size=(2, 69 - 4 * (config == ZEGCLIP), 32)))
+  features = tower.Features.unpack(rows, task.model.config.tower)
+  texts = image_text.unit(rng.normal(size=(5, 2, 32)))
+  classes = model_lib.Classes(texts, texts[:, 0], np.arange(5) < 3)
+
+  @jax.jit
+  def logits(params):
+    variables = {"params": weights.unflatten(params)}
+    own, _ = task.model.apply(variables, features, features.whole, classes)
+    return own.reshape(2, 5, -1)
+
+  probes = prior.probes(
+    features.patches - params["centring/mean"], features.whole
   )
-  silent = {k: v for k, v in params.items() if k in noisy and not np.any(v)}
-  start, unheard, trained = (
-    task.predictor(params | change).segment(path, classes)
-    for change in ({}, noisy | silent, noisy)
+  start = prior.logits(probes, texts)
+  np.testing.assert_allclose(logits(params), start, atol=1e-4)
+  head = {k: v for k, v in params.items() if task.trains(k)}
+  trained = logits(params | support.jittered(head, 0.5))
+  assert np.mean(trained.argmax(1) != start.argmax(1)) > 0.05
+  np.testing.assert_allclose(trained[:, 3:], start[:, 3:], atol=1e-4)
+  np.testing.assert_allclose(
+    trained[:, :3].max(1), start[:, :3].max(1), atol=1e-4
   )
-  np.testing.assert_array_equal(start, unheard)
-  assert np.mean(start != trained) > 0.05
-  unseen = np.isin([start, trained], task.data.unseen)
-  assert np.mean(unseen[0] != unseen[1]) < 0.05
 
 
 def test_cached_features_give_the_loss_of_pixels():

@@ -49,6 +49,8 @@ def of(
       double_class_token=own.official_double_class_token and vision.class_token,
       dropout=own.dropout,
     ),
-    heads.Config(width, own.num_heads, own.dropout, own.recovery_depth),
+    heads.Config(
+      width, own.num_heads, own.dropout, own.recovery_depth, own.residual
+    ),
     own.residual,
   )

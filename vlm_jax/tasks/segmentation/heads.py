@@ -25,6 +25,8 @@ class Config:
   num_heads: int = 8
   dropout: float = 0.0
   recovery_depth: int = 1
+  # Ends CLIP-RC's head in a projection of the queries, as ZegCLIP's ends.
+  last_projection: bool = False
 
   @property
   def block(self) -> transformer.Config:
@@ -47,6 +49,14 @@ def descriptors(context: jax.Array, text: jax.Array) -> jax.Array:
   related = context[:, :, None] * text
   both = jnp.concatenate([related, jnp.broadcast_to(text, related.shape)], -1)
   return both.reshape(len(context), -1, both.shape[-1])
+
+
+def _last_queries(
+  config: Config, x: jax.Array, dtype: matmul.DType
+) -> jax.Array:
+  """Scaled so that their product with keys is the mean of the heads' scores."""
+  x = linear.Linear(config.width, dtype=dtype, name="query")(x)
+  return x / math.sqrt(config.width * config.num_heads)
 
 
 class _Weights(nn.Module):
@@ -79,7 +89,7 @@ class ZegHead(nn.Module):
         config.block, dtype=self.dtype, name=f"layers_{index}"
       )
       x, _ = block(x, memory=patches)
-    x = dense(name="query")(x) / math.sqrt(config.width * config.num_heads)
+    x = _last_queries(config, x, self.dtype)
     # The key projection acts on C queries in place of N patches.
     weight, bias = _Weights((config.width, text.shape[-1]), name="key")()
     folded = matmul.einsum("bcw,wd->bcd", x, weight, self.dtype)
@@ -145,6 +155,8 @@ class RegionHead(nn.Module):
     )
     # The mean over regions, taken before the product and not after it.
     mean = q.reshape(len(q), -1, len(text), config.width).mean(1)
+    if config.last_projection:
+      mean = _last_queries(config, mean, self.dtype)
     logits = matmul.einsum("bcw,bnw->bcn", mean, v, self.dtype)
     if not recover:
       return logits, ()

@@ -14,9 +14,6 @@ from vlm_jax.tasks.segmentation import heads
 from vlm_jax.tasks.segmentation import prior
 from vlm_jax.tasks.segmentation import tower as tower_lib
 
-# CLIP-RC's logits are unscaled products, and so move much faster than these.
-_REGION_HEAD_GAIN = 0.25
-
 
 @dataclasses.dataclass(frozen=True)
 class Config:
@@ -72,7 +69,6 @@ class Segmenter(nn.Module):
     if not self.config.tower.regions_per_side:
       return self.head(features, text), {}
     logits, extras = self.head(features, text, recover=recover)
-    logits *= _REGION_HEAD_GAIN if self.config.residual else 1
     if not recover:
       return logits, {}
     described, queries, patches = extras

@@ -21,6 +21,7 @@ TEMPLATES = {
     "there is a {} in the scene.",
     "{}",
   ),
+  "bare": ("{}",),
   "paper_voc": ("a photo of a {}",),
   "paper_coco": (
     *(

@@ -11,18 +11,14 @@ import numpy as np
 
 from vlm_jax.backbones import image_text
 from vlm_jax.backbones import weights
-from vlm_jax.tasks.segmentation import heads
 from vlm_jax.tasks.segmentation import model as model_lib
 from vlm_jax.training import protocol
 
 Layout = Mapping[str, jax.ShapeDtypeStruct]
 
-# The last factors of each head's logits. At zero, the head adds nothing.
-_SILENCED = (
-  "head/query/weight",
-  "head/query/bias",
-  f"head/decoder/queries_{heads.DEPTH - 1}/mlp_norm/scale",
-)
+# At full size, a few post-norm layers make every class's query alike.
+_BRANCH = re.compile(r"head/.*/(attention/out|mlp/down)/weight")
+_BRANCH_SCALE = 0.1
 _RECOVERY = re.compile(r"head/(recovery|\w+_(in|out))/")
 
 
@@ -86,12 +82,12 @@ def complete(
     fresh = nn.unbox(_create(model, side, key))
     if official_head:
       fresh = _as_released(fresh, jax.random.fold_in(key, 1))
+    else:
+      fresh |= {p: _BRANCH_SCALE * fresh[p] for p in fresh if _BRANCH.match(p)}
     if model.config.tower.num_prompts:
       fresh["tower/prompts/projection/weight"] *= 2**0.5  # He's scale.
     if model.config.residual:
-      for path in _SILENCED:
-        if path in fresh:
-          fresh[path] *= 0
+      fresh["head/query/weight"] *= 0  # So the head starts by adding nothing.
     return fresh
 
   return weights.complete(create, shapes, loaded, seed)

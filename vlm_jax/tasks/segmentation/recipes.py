@@ -21,12 +21,13 @@ _SMALL: dict[str, dict[str, Any]] = {
     **_PLAIN,
     "model.backbone": "tiny",
     "model.window": 32,
+    "model.templates": "bare",
     "model.num_prompts": 2,
-    "model.head_width": 32,
+    "model.head_width": 64,
     "model.num_heads": 2,
     "data.name": "rendered_shapes_tiny",
-    "optimizer.learning_rate": 3e-3,
-    "min_steps": 200,
+    "batch_size": 4,
+    "min_steps": 400,
   },
 }
 _COCO = {"model.num_prompts": 100, "model.templates": "paper_coco"}

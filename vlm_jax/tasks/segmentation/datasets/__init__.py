@@ -1,6 +1,5 @@
 """Opens the dataset that a config names, and checks it before any training."""
 
-from collections.abc import Sequence
 from concurrent import futures
 import dataclasses
 import hashlib
@@ -8,7 +7,6 @@ import pathlib
 import zlib
 
 import ml_collections
-import numpy as np
 
 from vlm_jax import errors
 from vlm_jax.data import splits
