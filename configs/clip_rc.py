@@ -20,7 +20,7 @@ def _weights(focal: float, dice: float, recovery: float) -> dict[str, float]:
   }
 
 
-_PAPER = {
+_PAPER: dict[str, dict[str, float]] = {
   "voc": {"num_steps": 40_000},
   "voc_supervised": _weights(100, 1, 0),
   "coco_stuff": _weights(200, 3, 50),

@@ -5,6 +5,8 @@ import shutil
 
 import jax
 import numpy as np
+from PIL import Image
+import pytest
 
 from tests import support
 import vlm_jax
@@ -22,6 +24,14 @@ def test_a_version_1_model_predicts_as_it_did():
   np.testing.assert_allclose(
     result["spans"][0], expected["spans"][0], atol=0.02
   )
+
+
+@pytest.mark.parametrize("head", ["zegclip", "clip_rc"])
+def test_a_version_1_segmenter_predicts_as_it_did(head):
+  folder = STORED.with_name("segmentation_v1")
+  model = vlm_jax.load(folder / head, {"dtype": "float32"})
+  expected = np.array(Image.open(folder / f"{head}.png"))
+  assert np.mean(model.segment(folder / "image.png") == expected) > 0.99
 
 
 def test_a_version_1_checkpoint_restores_onto_another_mesh(tmp_path):

@@ -23,7 +23,7 @@ class Encoder:
 
   def __init__(
     self,
-    encode: Callable[[Any, jax.Array], jax.Array],
+    encode: Callable[[Any, jax.Array], Any],
     params: Any,
     per_device: int,
   ) -> None:

@@ -38,7 +38,8 @@ def evaluate(
   engine: engine_lib.Engine, data: records.Dataset, *, cached: bool
 ) -> protocol.Evaluation:
   listed = names.Vocabulary(tuple(data.classes)).names
-  counts, shown, archive = [], [], io.BytesIO()
+  counts, archive = [], io.BytesIO()
+  shown: list[tuple[records.Sample, np.ndarray]] = []
   with zipfile.ZipFile(archive, "w") as submission:
     for sample in progress.bar(data.val, "Evaluating", unit="image"):
       mask = engine.mask(sample.image, cached=cached)
@@ -63,7 +64,9 @@ def evaluate(
     for sample, mask in shown:
       panels = {"Image": None, "Truth": data.labels(sample), "Prediction": mask}
       picture = pictures.overlays(sample.image, panels, listed, _PANEL_PIXELS)
-      drawn.append((sample.name, picture))
+      drawn.append(
+        (f"{sample.name}; unlabelled pixels are not scored", picture)
+      )
     return drawn
 
   return protocol.Evaluation(

@@ -49,7 +49,7 @@ class Segmenter(nn.Module):
     )
     self.tower = tower_lib.Tower(config.tower, self.image)
     kind = heads.RegionHead if config.tower.regions_per_side else heads.ZegHead
-    self.head = kind(config.head, self.dtype)
+    self.head: Any = kind(config.head, self.dtype)
     self.centring = prior.Centring()
 
   def encode(self, images: jax.Array) -> tower_lib.Features:
@@ -98,13 +98,13 @@ class Segmenter(nn.Module):
     if self.config.residual:
       probes = prior.probes(self.centring(features.patches), scene)
       start = prior.logits(probes, classes.texts)
+      if classes.backdrop is not None:
+        start -= prior.background(probes, classes.backdrop)
     if classes.backdrop is not None:
-      # It wins where no class is likelier than not, or scenery is likelier.
-      background = jnp.zeros_like(logits[:, :1])
-      if self.config.residual:
-        background = jnp.maximum(prior.logits(probes, classes.backdrop), -2)
-      start = jnp.concatenate([start, background], 1)
-      logits = jnp.pad(logits, ((0, 0), (0, 1), (0, 0)))
+      # At a logit of 0, it wins where no class is likelier than not.
+      start, logits = (
+        jnp.pad(x, ((0, 0), (0, 1), (0, 0))) for x in (start, logits)
+      )
       learned = jnp.append(learned, True)
     logits += start
     if self.config.residual:

@@ -50,6 +50,8 @@ class Objective:
     rngs = {} if key is None else {"dropout": key}
     outputs: Any = self.model.apply(variables, method=forward, rngs=rngs)
     (logits, pairs), labels = outputs, inputs["labels"]
+    # The background is no class of the loss, but the lack of one.
+    logits = logits[:, : len(self.classes.mean)]
     if len(self.unseen):
       labels = losses.self_labelled(
         logits,

@@ -51,7 +51,7 @@ def layout(
 def _as_released(fresh: dict[str, Any], key: jax.Array) -> dict[str, Any]:
   """Redraws the head as the releases do, which skip their own initialiser."""
   drawn: dict[str, jax.Array] = {}
-  redrawn = {}
+  redrawn: dict[str, jax.Array] = {}
   for path in sorted(fresh):
     matrix = fresh.get(re.sub(r"bias$", "weight", path))
     if not path.startswith("head/") or matrix is None or matrix.ndim != 2:

@@ -17,6 +17,8 @@ _REACH = 0.08  # A squared distance, in windows.
 _SCENE_WEIGHT = 0.2
 # A logistic fit from scores to whether a pixel is of the class.
 _SLOPE, _MIDDLE = 80.0, 0.09
+# Smoothing spreads an object's score around it, so scenery gets a start.
+_SCENERY_LEAD, _BACKGROUND_FLOOR = 4.5, -3.6
 _STAND_INS = 8
 
 
@@ -73,3 +75,9 @@ def logits(vectors: jax.Array, texts: jax.Array) -> jax.Array:
   """Maps `probes` to [B, C, N], by the best of each class's texts [C, S, D]."""
   scores = matmul.einsum("bnd,csd->bcsn", vectors, texts, jnp.float32)
   return _SLOPE * (scores.max(2) - _MIDDLE)
+
+
+def background(vectors: jax.Array, scenery: jax.Array) -> jax.Array:
+  """Returns the logits [B, 1, N] that a class must beat, given [1, S, D]."""
+  lead = logits(vectors, scenery) + _SCENERY_LEAD
+  return jnp.maximum(lead, _BACKGROUND_FLOOR)

@@ -104,12 +104,10 @@ class Segmentation:
     layout = parameters.layout(self.model, own.window, self.mesh, self.trains)
     if self._exported:
       return export.read_weights(self._exported, layout)
-    loaded = {}
     if self._released and backbone.checkpoint:
       table = release.table(backbone.config, own.head == "clip_rc")
       return release.load(backbone.checkpoint, table, layout)
-    if backbone.checkpoint:
-      loaded = backbone.load_towers(layout)
+    loaded = backbone.load_towers(layout) if backbone.checkpoint else {}
     params = parameters.complete(
       self.model,
       own.window,
@@ -133,7 +131,9 @@ class Segmentation:
   def examples(self, params: protocol.Params) -> protocol.Examples:
     config, data = self.config, self.data
     taught = examples.taught(config, data)
-    vocabulary = names.Vocabulary(tuple(data.classes[i] for i in taught))
+    background = names.Vocabulary(tuple(data.classes)).background
+    ids = taught if background is None else [*taught, background]
+    vocabulary = names.Vocabulary(tuple(data.classes[i] for i in ids))
     classes = self.texts(params).classes(vocabulary, range(len(taught)))
     self_trains = config.data.protocol == "transductive"
     unseen = np.flatnonzero(np.isin(taught, data.unseen) & self_trains)

@@ -1,6 +1,7 @@
 """Finds the images, masks and classes of each dataset, as it is published."""
 
 from collections.abc import Callable
+import itertools
 import pathlib
 
 from vlm_jax import errors
@@ -188,12 +189,11 @@ def masks(root: Path) -> records.Dataset:
   names = [line for _, line in text.lines(_needed(root, "classes.txt"))]
 
   def split(*spellings: str) -> list[records.Sample]:
-    return _paired(
-      *(
-        _first(root, *(p for s in spellings for p in (f"{k}/{s}", f"{s}/{k}")))
-        for k in ("images", "masks")
-      )
-    )
+    def folder(kind: str) -> Path | None:
+      orders = ((f"{kind}/{name}", f"{name}/{kind}") for name in spellings)
+      return _first(root, *itertools.chain(*orders))
+
+    return _paired(folder("images"), folder("masks"))
 
   train, val = split("train", "training"), split("val", "valid", "validation")
   if not train + val:
