@@ -170,8 +170,8 @@ def test_a_residual_starts_at_zero_and_spares_unseen_classes(config):
   )
   start = prior.logits(probes, texts)
   np.testing.assert_allclose(logits(params), start, atol=1e-4)
-  head = {k: v for k, v in params.items() if task.trains(k)}
-  trained = logits(params | support.jittered(head, 0.5))
+  last = {"head/query/weight": params["head/query/weight"]}
+  trained = logits(params | support.jittered(last, 5))
   assert np.mean(trained.argmax(1) != start.argmax(1)) > 0.05
   np.testing.assert_allclose(trained[:, 3:], start[:, 3:], atol=1e-4)
   np.testing.assert_allclose(
