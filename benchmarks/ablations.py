@@ -45,9 +45,11 @@ def main() -> None:
   parser = argparse.ArgumentParser(description=__doc__)
   parser.add_argument("out", type=pathlib.Path)
   parser.add_argument("--steps", type=int, default=2500)
+  parser.add_argument("--rows", type=int, nargs="+", default=range(len(ROWS)))
   args = parser.parse_args()
   small_backbone.write(args.out / "backbone")
-  for index, (name, switches) in enumerate(ROWS.items()):
+  for index in args.rows:
+    name, switches = list(ROWS.items())[index]
     [scores] = common.command(
       "--config=configs/distime.py:tiny",
       f"--config.model.backbone={args.out / 'backbone'}",
