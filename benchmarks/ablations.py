@@ -1,6 +1,6 @@
 """Trains the paper's ablations and ours on the large built-in set.
 
-python -m benchmarks.ablations OUT [--steps N]
+python -m benchmarks.ablations OUT [--steps N] [--rows 0 1 2 3]
 
 The backbone is that of `small_backbone`, so a run takes minutes on a CPU. Every
 row has the same data, steps and seed, and learns to ground and to caption.

@@ -179,6 +179,22 @@ def test_a_residual_starts_at_zero_and_spares_unseen_classes(config):
   )
 
 
+def test_training_moves_the_background_only_if_the_data_had_one(tmp_path):
+  data = write_dataset(tmp_path / "data")
+  options = {"model.residual": True, "model.num_prompts": 0, **data}
+  moved = []
+  for last in ("h", "Background"):
+    (tmp_path / "data/classes.txt").write_text("\n".join([*"abcdefg", last]))
+    task, params = started(ZEGCLIP, **options)
+    weight = {"head/query/weight": params["head/query/weight"]}
+    before, after = (
+      task.predictor(params | change).segment(task.data.val[0].image, "a")
+      for change in ({}, support.jittered(weight, 50))
+    )
+    moved.append(np.any(before != after))
+  assert moved == [False, True]
+
+
 def test_cached_features_give_the_loss_of_pixels():
   values = []
   for limit in (0, 100):

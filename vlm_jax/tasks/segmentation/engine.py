@@ -95,7 +95,7 @@ class Texts:
     return model_lib.Classes(
       np.array([own + own[:1] * (most - len(own)) for own in each]),
       np.array([_unit(np.mean(own, 0)) for own in each]),
-      np.array([i in learned for i in vocabulary.named]),
+      np.array([i in learned for i in vocabulary.rows]),
       np.array([[vectors[word] for word in backdrop]]) if backdrop else None,
     )
 
@@ -177,8 +177,8 @@ class Engine:
   ) -> None:
     """`trained` holds the names that the model was trained on, folded."""
     self._images, texts = towers
-    ids = vocabulary.named
-    seen = [i for i in ids if vocabulary.names[i].casefold() in trained]
+    ids, listed = vocabulary.rows, vocabulary.names
+    seen = [i for i in ids if listed[i].casefold() in trained]
     learned = ids if config.predict.residual_for_unseen else seen
     classes = jax.tree.map(
       jax.numpy.asarray, texts.classes(vocabulary, learned)
@@ -190,9 +190,7 @@ class Engine:
     )
     self._offsets = -config.predict.seen_bias * np.isin(ids, seen)
     if vocabulary.background is not None:
-      ids = [*ids, vocabulary.background]
-      shift = config.predict.background_bias
-      self._offsets = np.append(self._offsets, shift)
+      self._offsets[-1] = config.predict.background_bias
     self._ids = np.array(ids, np.uint8 if len(ids) <= 256 else np.uint16)
 
   def mask(self, path: pathlib.Path, *, cached: bool = False) -> np.ndarray:

@@ -22,10 +22,10 @@ _PADDING = -2  # Beside `records.UNLABELLED`; both index a table from its end.
 def taught(
   config: ml_collections.ConfigDict, data: records.Dataset
 ) -> list[int]:
-  """Returns the ids of the classes whose names training sees."""
+  """Returns the ids of the classes that training scores, as logits' rows."""
   hidden = data.unseen if config.data.protocol == "inductive" else ()
-  named = names.Vocabulary(tuple(data.classes)).named
-  return [i for i in named if i not in hidden]
+  rows = names.Vocabulary(tuple(data.classes)).rows
+  return [i for i in rows if i not in hidden]
 
 
 class Stream:
@@ -46,6 +46,7 @@ class Stream:
       losses.NONE if config.loss.official_void_negatives else losses.IGNORED
     )
     self._targets = np.full(len(data.classes) + 2, losses.NONE, np.int16)
+    # The loss has no row for a background, so it counts as none of the classes.
     ids = taught(config, data)
     self._targets[ids] = range(len(ids))
     self._targets[[*self._hidden, records.UNLABELLED, _PADDING]] = void

@@ -31,7 +31,7 @@ class Classes:
 
   texts: Any  # [C, S, D], unit vectors of synonyms, filled out with repeats.
   mean: Any  # [C, D], their mean, as a unit vector.
-  learned: Any  # [C], whether the residual may change a class's logits.
+  learned: Any  # Whether the residual may change each row of the logits.
   backdrop: Any = None  # [1, S, D], things that count as background.
 
 
@@ -94,7 +94,7 @@ class Segmenter(nn.Module):
       recover: Whether to run CLIP-RC's recovery decoder.
     """
     logits, pairs = self._headed(features, classes.mean, recover)
-    start, learned = jnp.zeros_like(logits), classes.learned
+    start = jnp.zeros_like(logits)
     if self.config.residual:
       probes = prior.probes(self.centring(features.patches), scene)
       start = prior.logits(probes, classes.texts)
@@ -105,10 +105,9 @@ class Segmenter(nn.Module):
       start, logits = (
         jnp.pad(x, ((0, 0), (0, 1), (0, 0))) for x in (start, logits)
       )
-      learned = jnp.append(learned, True)
     logits += start
     if self.config.residual:
-      logits = _among_learned(logits, start, learned[:, None])
+      logits = _among_learned(logits, start, classes.learned[:, None])
     return logits.reshape(len(logits), -1, features.grid, features.grid), pairs
 
   def create(self, images: jax.Array, classes: Classes) -> None:

@@ -116,6 +116,12 @@ class Vocabulary:
   def background(self) -> int | None:
     return min({*range(len(self.classes))} - {*self.named}, default=None)
 
+  @property
+  def rows(self) -> list[int]:
+    """The ids in the order of a model's logits: any background comes last."""
+    last = self.background
+    return self.named if last is None else [*self.named, last]
+
   def synonyms(self, index: int, expand: bool) -> list[str]:
     """Returns a class's wordings; to `expand` rewrites benchmarks' names."""
     entry = self.classes[index]

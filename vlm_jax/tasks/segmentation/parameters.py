@@ -31,9 +31,8 @@ def _create(model: model_lib.Segmenter, side: int, key: jax.Array) -> dict:
   keys = jax.random.split(key)
   params = dict(model.init(keys[0], images, classes, method="create")["params"])
   tokens = np.zeros((1, backbone.text_length), np.int32)
-  params["text"] = image_text.TextEncoder(backbone).init(keys[1], tokens)[
-    "params"
-  ]
+  text_tower = image_text.TextEncoder(backbone)
+  params["text"] = text_tower.init(keys[1], tokens)["params"]
   return weights.flatten(params)
 
 

@@ -81,7 +81,9 @@ class Segmentation:
     config = self.config
     self.data = data = datasets.load(config.data, train=train)
     if train:
-      if not (taught := examples.taught(config, data)):
+      vocabulary = names.Vocabulary(tuple(data.classes))
+      taught = examples.taught(config, data)
+      if not {*taught} & {*vocabulary.named}:
         raise errors.UserError("data.unseen leaves no class to train on.")
       if config.data.protocol == "transductive":
         if not data.unseen:
@@ -91,7 +93,7 @@ class Segmentation:
             "Self-training needs a model that already segments. Train the "
             "_first_half variant, and give its model/ folder as --model."
           )
-      listed = names.Vocabulary(tuple(data.classes)).names
+      listed = vocabulary.names
       self._classes = list(data.classes)
       self._trained |= {listed[i].casefold() for i in taught}
     return datasets.check(data)
@@ -131,9 +133,7 @@ class Segmentation:
   def examples(self, params: protocol.Params) -> protocol.Examples:
     config, data = self.config, self.data
     taught = examples.taught(config, data)
-    background = names.Vocabulary(tuple(data.classes)).background
-    ids = taught if background is None else [*taught, background]
-    vocabulary = names.Vocabulary(tuple(data.classes[i] for i in ids))
+    vocabulary = names.Vocabulary(tuple(data.classes[i] for i in taught))
     classes = self.texts(params).classes(vocabulary, range(len(taught)))
     self_trains = config.data.protocol == "transductive"
     unseen = np.flatnonzero(np.isin(taught, data.unseen) & self_trains)
