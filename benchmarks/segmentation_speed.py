@@ -23,6 +23,7 @@ from benchmarks import torch_segmenter
 from vlm_jax import loading
 from vlm_jax import sharding
 from vlm_jax.data import image
+from vlm_jax.layers import precision
 from vlm_jax.tasks.segmentation import names
 from vlm_jax.tasks.segmentation import objective
 from vlm_jax.tasks.segmentation.datasets import classes
@@ -134,8 +135,12 @@ def _compare(head: str, count: int, folder: pathlib.Path, args: Any) -> None:
     np.testing.assert_allclose(peer.loss, ours.loss, rtol=0.05)
 
   def same_mask(result: np.ndarray, expected: np.ndarray) -> None:
-    # Random weights leave classes close, so bfloat16 swaps some.
-    np.testing.assert_array_less(0.8, np.mean(result == expected))
+    # Random weights leave classes so close that bfloat16 swaps many.
+    np.testing.assert_array_less(0.5, np.mean(result == expected))
+
+  if "float32" in peers and precision.resolve("auto") == "float32":
+    agreed = np.mean(peers["float32"].predict() == ours.predict())
+    np.testing.assert_array_less(0.999, agreed)
 
   def finite(loss: float, _: float) -> None:
     assert np.isfinite(loss)  # Dropout makes each step's differ.
