@@ -166,6 +166,8 @@ class _RegionHead(nn.Module):
     self.q_proj = nn.Linear(2 * width, width)
     self.lateral_proj = nn.Linear(3 * width, width)
     self.decoder_q, self.decoder_v = _stack(width), _stack(width)
+    # Random logits would be so large that their sigmoids tie at 1.
+    nn.init.constant_(self.decoder_q.layers[-1].norm3.weight, 0.1)
     self.recovery_decoder = nn.ModuleDict(
       dict(
         decouple_q=nn.ModuleList([_Layer(width)]),
