@@ -36,28 +36,32 @@ def overlays(
   """
   shape = np.array(image.shape(path))
   height, width = np.maximum(shape * longest // shape.max(), 1).tolist()
-  picture, palette = (
-    image.read(path, (height, width)),
-    colours.palette(len(names)),
-  )
-  areas = np.zeros(len(names))
+  picture = image.read(path, (height, width))
+  small = {
+    title: image.nearest(mask, (height, width))
+    for title, mask in masks.items()
+    if mask is not None
+  }
+  pixels = np.concatenate([mask[mask >= 0] for mask in small.values()])
+  areas = np.bincount(pixels, minlength=len(names))
+  order = np.argsort(-areas)
+  # By area and not by id, so that the legend's colours are far apart.
+  palette = colours.palette(len(names))[np.argsort(order)]
   drawing = figure.Figure(
     (len(masks) * width / 100 + 2.4, max(height / 100 + 0.3, 3.6)),
     layout="constrained",
   )
   panels = drawing.subplots(1, len(masks), squeeze=False)[0]
-  for axes, (title, mask) in zip(panels, masks.items(), strict=True):
+  for axes, title in zip(panels, masks, strict=True):
     shown = picture.copy()
-    if mask is not None:
-      mask = image.nearest(mask, (height, width))
+    if (mask := small.get(title)) is not None:
       ids = mask[mask >= 0]
-      areas += np.bincount(ids, minlength=len(names))
       grey = picture[mask >= 0].mean(-1, keepdims=True)
       shown[mask >= 0] = _OPACITY * palette[ids] + (1 - _OPACITY) * grey
     axes.imshow(shown)
     axes.set_title(title)
     axes.set_axis_off()
-  largest = [i for i in np.argsort(-areas)[:_LEGEND_ENTRIES] if areas[i]]
+  largest = [i for i in order[:_LEGEND_ENTRIES] if areas[i]]
   drawing.legend(
     [patches.Patch(color=tuple(palette[i] / 255)) for i in largest],
     [_label(names[i]) for i in largest],
