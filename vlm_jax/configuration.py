@@ -116,6 +116,14 @@ def check_range(
       raise errors.UserError(f"{key} is {config[key]}; it must be {bounds}.")
 
 
+def _check_pairs(config: Config, key: str, first: Any, example: str) -> None:
+  for pair in config[key]:
+    match pair:
+      case [a, int() | float() as b] if isinstance(a, first) and b >= 0:
+        continue
+    raise errors.UserError(f"{key} takes pairs, as in {example}.")
+
+
 def check(config: Config) -> None:
   """Checks the settings that every task has."""
   check_choice(config, "dtype", "auto", "bfloat16", "float32")
@@ -125,4 +133,9 @@ def check(config: Config) -> None:
   check_range(config, "optimizer.weight_decay optimizer.clip_norm", 0)
   check_range(config, "optimizer.warmup_fraction", 0, 1)
   check_range(config, "optimizer.schedule_steps", 0)
-  check_choice(config, "optimizer.decay", "cosine", "polynomial")
+  check_choice(
+    config, "optimizer.decay", "cosine", "linear", "polynomial", "steps"
+  )
+  check_choice(config, "optimizer.name", "adamw", "sgd")
+  _check_pairs(config, "optimizer.changes", int | float, "((0.5, 0.1),)")
+  _check_pairs(config, "optimizer.rate_factors", str, "(('head/', 10),)")

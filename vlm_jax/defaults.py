@@ -14,9 +14,12 @@ def get_config() -> ml_collections.ConfigDict:
   config.batch_size = 4  # Per step, over all devices and microbatches.
   config.microbatches = 1
   config.optimizer = dict(
+    name="adamw",
     learning_rate=1e-3,
+    rate_factors=(),  # Pairs of a part of weights' paths and a factor.
     warmup_fraction=0.1,
     decay="cosine",
+    changes=(),  # Of "steps": pairs of a share of the run and a factor.
     schedule_steps=0,  # With 0, the run's. More stops part of the way down.
     weight_decay=0.01,
     official_decay_norms=False,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 import contextlib
+import hashlib
 import json
 import os
 import pathlib
@@ -34,6 +35,12 @@ def create(path: pathlib.Path, content: str | bytes) -> None:
 
 def write_json(path: pathlib.Path, value: Any) -> None:
   write(path, json.dumps(value, indent=2) + "\n")
+
+
+def stem_for(source: pathlib.Path, request: Any) -> str:
+  """Names a result, so that no other source or request replaces it."""
+  tag = hashlib.sha256(ascii((source.resolve(), request)).encode())
+  return f"{source.stem[:50]}_{tag.hexdigest()[:6]}"
 
 
 @contextlib.contextmanager

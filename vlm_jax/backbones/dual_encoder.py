@@ -3,16 +3,15 @@
 from collections.abc import Mapping, Sequence
 import dataclasses
 import functools
-import pathlib
 from typing import Any
 
 import jax
 import numpy as np
 
 from vlm_jax import errors
-from vlm_jax import files
 from vlm_jax import sharding
 from vlm_jax.backbones import clip
+from vlm_jax.backbones import described
 from vlm_jax.backbones import hub
 from vlm_jax.backbones import image_text
 from vlm_jax.backbones import siglip
@@ -25,12 +24,8 @@ _FAMILIES: dict[str, Any] = {"clip": clip, "siglip": siglip}
 
 
 @dataclasses.dataclass(frozen=True)
-class Backbone:
-  """A model's description and, if it is pretrained, its unread tensors."""
-
-  source_config: dict[str, Any]  # As `transformers` has it, with defaults.
-  tokenizer: tokenizer_lib.Tokenizer
-  checkpoint: weights.Checkpoint | None = None
+class Backbone(described.Backbone):
+  """CLIP or SigLIP."""
 
   @property
   def _family(self) -> Any:
@@ -70,17 +65,6 @@ class Backbone:
       length = min(pipeline.bucket(max(map(len, each)), 16), length)
     padded = [ids + ids[-1:] * (length - len(ids)) for ids in each]
     return np.array(padded, np.int32)
-
-  def save(self, folder: pathlib.Path) -> None:
-    """Writes all but the weights."""
-    files.write_json(folder / "backbone.json", self.source_config)
-    self.tokenizer.save(folder)
-
-
-def reopen(folder: pathlib.Path) -> Backbone:
-  """Reads what `Backbone.save` wrote."""
-  config = hub.read_config(folder, "backbone.json")
-  return Backbone(config, tokenizer_lib.reopen(folder))
 
 
 def fetch(

@@ -56,5 +56,11 @@ def with_defaults(config: dict[str, Any]) -> dict[str, Any]:
   """Fills in the values that `transformers` leaves out of a config file."""
   import transformers  # Takes seconds, and exported models do not need it.
 
-  filled = transformers.CONFIG_MAPPING[config["model_type"]](**config)
-  return json.loads(filled.to_json_string(use_diff=False))
+  # It warns of its own default token ids, which we never read.
+  verbosity = transformers.logging.get_verbosity()
+  transformers.logging.set_verbosity_error()
+  try:
+    filled = transformers.CONFIG_MAPPING[config["model_type"]](**config)
+    return json.loads(filled.to_json_string(use_diff=False))
+  finally:
+    transformers.logging.set_verbosity(verbosity)

@@ -8,6 +8,7 @@ from typing import Any
 
 from vlm_jax import errors
 from vlm_jax import files
+from vlm_jax.backbones import described
 from vlm_jax.backbones import hub
 from vlm_jax.backbones import internvl
 from vlm_jax.backbones import internvl_chat
@@ -28,22 +29,14 @@ _FAMILIES: dict[str, Any] = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Backbone:
-  """A model's description and, if it is pretrained, its unread tensors."""
+class Backbone(described.Backbone):
+  """A video language model."""
 
-  source_config: dict[str, Any]  # As `transformers` has it, with defaults.
-  tokenizer: tokenizer.Tokenizer
-  checkpoint: weights.Checkpoint | None = None
   table: Sequence[weights.Entry] = ()  # Of the checkpoint.
 
   @functools.cached_property
   def config(self) -> video_llm.Config:
     return architecture(self.source_config)
-
-  def save(self, folder: pathlib.Path) -> None:
-    """Writes all but the weights."""
-    files.write_json(folder / "backbone.json", self.source_config)
-    self.tokenizer.save(folder)
 
   def save_for_transformers(
     self, folder: pathlib.Path, params: Mapping[str, Any]
@@ -57,14 +50,6 @@ class Backbone:
 
 def architecture(config: dict[str, Any]) -> video_llm.Config:
   return _FAMILIES[config["model_type"]].architecture(config)
-
-
-def reopen(folder: pathlib.Path) -> Backbone:
-  """Reads what `Backbone.save` wrote."""
-  config = hub.read_config(folder, "backbone.json")
-  with text.at(folder / "backbone.json"):
-    architecture(config)
-  return Backbone(config, tokenizer.reopen(folder))
 
 
 def fetch(source: str) -> Backbone:

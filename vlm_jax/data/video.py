@@ -10,6 +10,7 @@ import dataclasses
 import math
 import os
 import pathlib
+import tempfile
 
 import av
 import numpy as np
@@ -297,3 +298,11 @@ def write(
         stream.cctx.height, stream.cctx.width = frame.shape[:2]
       container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
     container.mux(stream.encode())
+
+
+def mp4(frames: Iterable[np.ndarray], fps: int) -> bytes:
+  """Returns the file that `write` makes."""
+  with tempfile.TemporaryDirectory() as folder:
+    path = pathlib.Path(folder, "video.mp4")
+    write(path, frames, fps)
+    return path.read_bytes()

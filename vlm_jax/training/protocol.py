@@ -20,6 +20,8 @@ class Loss:
   total: jax.Array
   terms: dict[str, jax.Array]
   examples: jax.Array
+  # New values of trained weights that follow the data and not a gradient.
+  statistics: Params = struct.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """The optimiser and the compiled training step."""
 
+import collections
 from collections.abc import Callable
+import functools
 from typing import Any
 
 from flax import struct
@@ -28,30 +30,50 @@ class State:
 def make_schedule(
   config: ml_collections.ConfigDict, num_steps: int
 ) -> optax.Schedule:
-  """Returns a linear warm-up with a cosine or a polynomial decay."""
+  """Returns a linear warm-up, and the decay that the config names."""
   peak, steps = config.learning_rate, config.schedule_steps or num_steps
   warmup = min(round(config.warmup_fraction * steps), steps - 1)
   if config.decay == "cosine":
     return optax.warmup_cosine_decay_schedule(
       peak / (warmup + 1), peak, warmup, steps
     )
-  # As mmsegmentation has it, the decay runs during the warm-up too.
-  decay = optax.polynomial_schedule(peak, min(peak, 1e-6), 0.9, steps)
+  if config.decay == "linear":
+    decay = optax.linear_schedule(peak, 0, steps - warmup, warmup)
+  elif config.decay == "steps":
+    changes: dict[int, float] = collections.defaultdict(lambda: 1.0)
+    for share, factor in config.changes:
+      changes[round(share * steps)] *= factor
+    decay = optax.piecewise_constant_schedule(peak, changes)
+  else:  # As mmsegmentation has it, this runs during the warm-up too.
+    decay = optax.polynomial_schedule(peak, min(peak, 1e-6), 0.9, steps)
   ramp = optax.linear_schedule(1e-6 if warmup else 1.0, 1.0, warmup)
   return lambda step: decay(step) * ramp(step)
+
+
+def _having(part: str, params: protocol.Params) -> dict[str, bool]:
+  return {path: part in path for path in params}
 
 
 def make_optimizer(
   config: ml_collections.ConfigDict, num_steps: int
 ) -> optax.GradientTransformation:
-  """Returns AdamW with clipping."""
+  """Returns AdamW, or SGD with momentum, after clipping."""
+  schedule = make_schedule(config, num_steps)
   lowest_rank = 0 if config.official_decay_norms else 2
+  decay: dict[str, Any] = dict(
+    weight_decay=config.weight_decay,
+    mask=lambda params: jax.tree.map(lambda x: x.ndim >= lowest_rank, params),
+  )
   return optax.chain(
     optax.clip_by_global_norm(config.clip_norm or jnp.inf),
-    optax.adamw(
-      make_schedule(config, num_steps),
-      weight_decay=config.weight_decay,
-      mask=lambda params: jax.tree.map(lambda x: x.ndim >= lowest_rank, params),
+    optax.adamw(schedule, **decay)
+    if config.name == "adamw"
+    else optax.chain(
+      optax.add_decayed_weights(**decay), optax.sgd(schedule, momentum=0.9)
+    ),
+    *(
+      optax.masked(optax.scale(factor), functools.partial(_having, part))
+      for part, factor in config.rate_factors
     ),
   )
 
@@ -91,7 +113,7 @@ def gradients(
       return loss.total, loss
 
     grads, loss = jax.grad(objective, has_aux=True)(params)
-    means = (grads, loss.total, loss.terms)
+    means = (grads, loss.total, loss.terms, loss.statistics)
     return jax.tree.map(lambda x: x * loss.examples, means), loss.examples
 
   keys = jax.random.split(key, len(jax.tree.leaves(microbatches)[0]))
@@ -104,8 +126,8 @@ def gradients(
       jax.tree.map(jnp.zeros_like, jax.eval_shape(summed, *first)),
       (microbatches, keys),
     )
-  grads, total, terms = jax.tree.map(lambda x: x / examples, sums)
-  return grads, protocol.Loss(total, terms, examples)
+  grads, total, terms, statistics = jax.tree.map(lambda x: x / examples, sums)
+  return grads, protocol.Loss(total, terms, examples, statistics)
 
 
 def make_step(
@@ -122,7 +144,8 @@ def make_step(
     key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
     grads, loss = gradients(loss_fn, state.params, frozen, microbatches, key)
     updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
-    params = optax.apply_updates(state.params, updates)
+    params: Any = optax.apply_updates(state.params, updates)
+    params |= loss.statistics
     values = {
       "loss": loss.total,
       **{f"loss/{name}": value for name, value in loss.terms.items()},

@@ -1,7 +1,6 @@
 """The files that `predict --output` writes: a timeline and WebVTT."""
 
 from collections.abc import Sequence
-import hashlib
 import html
 import pathlib
 
@@ -39,10 +38,7 @@ def write(
         cues.append((start, end, answer.sentences[index]))
       elif index == 0 or confidence >= _CUE_CONFIDENCE or not answer.found:
         cues.append((start, end, f"{query} ({confidence:.0%})"))
-  # Another video of this name, or other queries, must not replace these files.
-  identity = repr((video.path.resolve(), [query for query, _ in answers]))
-  tag = hashlib.sha256(identity.encode()).hexdigest()[:6]
-  stem = f"{video.path.stem[:50]}_{tag}"
+  stem = files.stem_for(video.path, [query for query, _ in answers])
   timeline, subtitles = folder / f"{stem}.png", folder / f"{stem}.vtt"
   files.write(timeline, pictures.timeline(video, tracks))
   files.write(subtitles, webvtt(cues))

@@ -95,7 +95,7 @@ class DisTime(_Task):
   @functools.cached_property
   def backbone(self) -> pretrained.Backbone:
     if self._exported:
-      return pretrained.reopen(self._exported)
+      return pretrained.Backbone.reopen(self._exported)
     return release.adapt(pretrained.fetch(self.config.model.backbone))
 
   @functools.cached_property

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 import dataclasses
+import functools
 import re
 
 from vlm_jax import errors
@@ -103,11 +104,11 @@ class Vocabulary:
       raise errors.UserError(f"Name at least one class besides {BACKGROUND}.")
     return self
 
-  @property
+  @functools.cached_property
   def names(self) -> list[str]:
     return [entry.split(",")[0].strip() for entry in self.classes]
 
-  @property
+  @functools.cached_property
   def named(self) -> list[int]:
     """The ids of the classes that have texts: all but the background."""
     return [i for i, n in enumerate(self.names) if n.casefold() != BACKGROUND]

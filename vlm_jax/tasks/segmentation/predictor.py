@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 import functools
-import hashlib
 import os
 import pathlib
 from typing import Any
@@ -77,13 +76,8 @@ class Predictor:
     results = []
     for name, path in zip(given, paths, strict=True):
       mask = self._engine(vocabulary).mask(path)
-      # Another image of this name, or other classes, must not replace these.
-      identity = ascii((path.resolve(), vocabulary.classes))
-      tag = hashlib.sha256(identity.encode()).hexdigest()[:6]
-      written = {
-        kind: folder / f"{path.stem[:50]}_{tag}_{kind}.png"
-        for kind in ("mask", "overlay")
-      }
+      stem = files.stem_for(path, vocabulary.classes)
+      written = {k: folder / f"{stem}_{k}.png" for k in ("mask", "overlay")}
       files.write(written["mask"], colours.mask_png(mask))
       files.write(
         written["overlay"],
@@ -93,7 +87,7 @@ class Predictor:
         dict(
           input=os.fspath(name),
           query=list(vocabulary.classes),
-          classes=vocabulary.names,
+          classes=list(vocabulary.names),
           **{kind: str(place) for kind, place in written.items()},
         )
       )

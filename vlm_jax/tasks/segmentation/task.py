@@ -46,6 +46,7 @@ class Segmentation:
   ) -> None:
     self.config, self.mesh, self._exported = config, mesh, exported
     self._released = None
+    self._tower: engine.Images | None = None
     self._texts: engine.Texts | None = None
     # The training data's classes, and the names of those that were taught.
     self._classes: list[str] = []
@@ -62,7 +63,7 @@ class Segmentation:
   def backbone(self) -> dual_encoder.Backbone:
     own = self.config.model
     if self._exported:
-      return dual_encoder.reopen(self._exported)
+      return dual_encoder.Backbone.reopen(self._exported)
     if self._released:
       return release.backbone(self._released, own.backbone, own.window)
     if own.backbone == "tiny":
@@ -119,9 +120,14 @@ class Segmentation:
       official_head=own.official_head_init,
     )
     if own.residual:
-      mean = engine.Images(self.config, self.model, params).mean_patch()
+      mean = self._images(params).mean_patch()
       params[_MEAN] = sharding.put(mean, layout[_MEAN].sharding)
     return params
+
+  def _images(self, params: protocol.Params) -> engine.Images:
+    if self._tower is None or self.config.model.num_prompts:  # Prompts train.
+      self._tower = engine.Images(self.config, self.model, params)
+    return self._tower
 
   def texts(self, params: protocol.Params) -> engine.Texts:
     if self._texts is None:
@@ -138,8 +144,7 @@ class Segmentation:
     self_trains = config.data.protocol == "transductive"
     unseen = np.flatnonzero(np.isin(taught, data.unseen) & self_trains)
     self._objective = objective.Objective(config, self.model, classes, unseen)
-    images = engine.Images(config, self.model, params)
-    return examples.Stream(config, data, images).examples()
+    return examples.Stream(config, data, self._images(params)).examples()
 
   def loss(
     self, params: protocol.Params, inputs: Any, key: jax.Array
@@ -148,7 +153,7 @@ class Segmentation:
 
   def _engines(self, params: protocol.Params) -> Any:
     """Returns a function from a vocabulary to its engine."""
-    towers = engine.Images(self.config, self.model, params), self.texts(params)
+    towers = self._images(params), self.texts(params)
     return functools.partial(
       engine.Engine,
       self.config,

@@ -1,7 +1,6 @@
 """The built-in dataset: a TFDS builder that draws its own images and masks."""
 
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image
@@ -16,7 +15,6 @@ from vlm_jax.data import shapes
 from vlm_jax.tasks.segmentation.datasets import records
 
 SIDE = 224
-SIZES = {"tiny": {"train": 32, "val": 8}, "small": {"train": 96, "val": 32}}
 _CLASSES = [name.split(maxsplit=1)[1] for name in shapes.OBJECTS]
 _UNSEEN = (4, 6)
 _VOID = 255
@@ -38,35 +36,28 @@ def draw(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
   return np.asarray(picture), np.asarray(mask)
 
 
-class RenderedShapes(tfds.core.GeneratorBasedBuilder):
+class RenderedShapes(built_in.Rendered):
   """Pictures of named shapes."""
 
   VERSION = tfds.core.Version("1.0.0")
-  BUILDER_CONFIGS = [tfds.core.BuilderConfig(name=name) for name in SIZES]  # noqa: RUF012
+  SIZES: ClassVar = {
+    "tiny": {"train": 32, "val": 8},
+    "small": {"train": 96, "val": 32},
+  }
 
-  def _info(self) -> Any:
-    png = tfds.features.Tensor(shape=(), dtype=np.str_)
-    features = {"name": tfds.features.Text(), "image": png, "mask": png}
-    return tfds.core.DatasetInfo(
-      builder=self, features=tfds.features.FeaturesDict(features)
-    )
+  def describe(self) -> dict[str, Any]:
+    return {"image": built_in.blob(), "mask": built_in.blob()}
 
-  def _split_generators(self, dl_manager: Any) -> dict[str, Iterator]:
-    sizes = SIZES[self.builder_config.name]
-    return {name: self._generate_examples(name, n) for name, n in sizes.items()}
-
-  def _generate_examples(self, split: str, count: int) -> Iterator:
-    for index in range(count):
-      rng = np.random.default_rng([index, *split.encode()])
-      picture, mask = map(image.png, draw(rng))
-      yield index, dict(name=f"{split}_{index:03d}", image=picture, mask=mask)
+  def draw(self, index: int, rng: np.random.Generator) -> dict[str, Any]:
+    picture, mask = map(image.png, draw(rng))
+    return {"image": picture, "mask": mask}
 
 
 def load(size: str) -> records.Dataset:
   folder = cache.folder(f"datasets/rendered_images_{RenderedShapes.VERSION}")
   splits: dict[str, list[records.Sample]] = {"train": [], "val": []}
   for split, samples in splits.items():
-    for row in built_in.rows(RenderedShapes, size, split):
+    for row in RenderedShapes.rows(size, split):
       name = row["name"].decode()
       paths = folder / f"{name}.png", folder / f"{name}_mask.png"
       files.create(paths[0], row["image"])
