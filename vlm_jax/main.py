@@ -72,6 +72,11 @@ _COMMANDS = {
     "label raw videos with events and their spans",
     "input! output! model captioner endpoint sentences scorer",
   ),
+  "search": (
+    "search",
+    "sample and rank the fusion strategies of a DropPath template",
+    "config! model workdir",
+  ),
   "merge": (
     "merge",
     "write a model's backbone, adapters merged, for transformers",

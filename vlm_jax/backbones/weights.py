@@ -1,6 +1,6 @@
 """Moves weights between checkpoints and parameter trees."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 import dataclasses
 import functools
 import pathlib
@@ -101,6 +101,17 @@ def _some(names: Iterable[str]) -> str:
   return ", ".join(names[:3]) + more
 
 
+def check_names(stored: Set[str], known: Set[str]) -> None:
+  """Refuses a checkpoint with a tensor too few or too many."""
+  if missing := known - stored:
+    raise errors.UserError(f"The checkpoint lacks {_some(missing)}.")
+  if extra := stored - known:
+    raise errors.UserError(
+      f"The checkpoint has tensors that its config does not explain: "
+      f"{_some(extra)}."
+    )
+
+
 def load(
   checkpoint: Checkpoint,
   table: Sequence[Entry],
@@ -116,14 +127,7 @@ def load(
   Returns:
     The parameters that the table names, by path.
   """
-  known = {entry.theirs for entry in table}
-  if missing := known - checkpoint.keys():
-    raise errors.UserError(f"The checkpoint lacks {_some(missing)}.")
-  if extra := checkpoint.keys() - known:
-    raise errors.UserError(
-      f"The checkpoint has tensors that its config does not explain: "
-      f"{_some(extra)}."
-    )
+  check_names(checkpoint.keys(), {entry.theirs for entry in table})
   params = {}
   for entry in table:
     targets = [layout[path] for path in entry.ours]
@@ -152,6 +156,8 @@ def complete(
 ) -> dict[str, jax.Array]:
   """Adds the parameters that were not loaded, from `create(key, loaded)`."""
   missing = {path: s for path, s in layout.items() if path not in loaded}
+  if not missing:
+    return loaded
 
   def wanted(key: jax.Array, loaded: dict[str, jax.Array]) -> Any:
     fresh = create(key, loaded)

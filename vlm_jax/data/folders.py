@@ -1,11 +1,37 @@
 """Finds the files that annotations name."""
 
 import collections
+from collections.abc import Collection, Iterable
 import os
 import pathlib
+from typing import Any
 import unicodedata
 
 from vlm_jax import errors
+
+
+def data_root(
+  config: Any, readers: Collection[str], built_in: Collection[str]
+) -> pathlib.Path | None:
+  """Checks a `data` section's name and root. Built-in data has no folder."""
+  name, root = config.name, config.root
+  if name in built_in:
+    if root:
+      raise errors.UserError(
+        f"data.root is set, but data.name is the built-in {name}. Set it to "
+        f"one of {', '.join(readers)}."
+      )
+    return None
+  if name not in readers:
+    raise errors.UserError(
+      f"data.name is {name!r}; use one of {', '.join([*readers, *built_in])}."
+    )
+  folder = pathlib.Path(root).expanduser()
+  if not (root and folder.is_dir()):
+    raise errors.UserError(
+      f"data.root is {root!r}; set it to the folder of the {name} data."
+    )
+  return folder
 
 
 def list_files(
@@ -42,14 +68,18 @@ def fold(name: str) -> str:
 class Index:
   """Looks files up by name, with or without their folders and suffix."""
 
-  def __init__(self, root: pathlib.Path, suffixes: frozenset[str]) -> None:
+  def __init__(self, root: pathlib.Path, paths: Iterable[pathlib.Path]) -> None:
     self._root = root
     self._files = collections.defaultdict(list)
-    for path in list_files(root, suffixes):
+    for path in paths:
       parts = path.relative_to(root.parent).parts
       for tail in ("/".join(parts[i:]) for i in range(len(parts))):
         for name in (tail, tail.removesuffix(path.suffix)):
           self._files[fold(name)].append(path)
+
+  @classmethod
+  def of(cls, root: pathlib.Path, suffixes: frozenset[str]) -> "Index":
+    return cls(root, list_files(root, suffixes))
 
   def find(self, place: str, name: str, *aliases: str) -> pathlib.Path:
     """Returns the one file with this name, or else with one of the aliases."""

@@ -1,8 +1,11 @@
 """Batches for training and for inference."""
 
+import collections
 from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
 import itertools
 import operator
+import os
 from typing import Any, TypeVar
 
 import jax
@@ -11,6 +14,9 @@ import numpy as np
 from vlm_jax import sharding
 
 T = TypeVar("T")
+U = TypeVar("U")
+
+_READERS = min(os.cpu_count() or 1, 8)
 
 
 def stack(examples: Iterable[Any]) -> Any:
@@ -37,8 +43,19 @@ def training_batches(examples: Any, batch_size: int, step: int) -> Any:
   import grain  # Slow to import, and prediction does not need it.
 
   batches = examples.batch(batch_size, batch_fn=stack)[step:]
-  options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)
+  options = grain.ReadOptions(_READERS, prefetch_buffer_size=2 * _READERS)
   return iter(batches.to_iter_dataset(options))
+
+
+def ahead(read: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+  """Maps in order, with threads that stay a few items ahead."""
+  with futures.ThreadPoolExecutor(_READERS) as pool:
+    started: collections.deque[futures.Future] = collections.deque()
+    for item in items:
+      started.append(pool.submit(read, item))
+      if len(started) > 2 * _READERS:
+        yield started.popleft().result()
+    yield from (job.result() for job in started)
 
 
 def map_batched(
@@ -46,6 +63,7 @@ def map_batched(
   collate: Callable[[list[T]], Any],
   items: Iterable[T],
   mesh: jax.sharding.Mesh,
+  per_device: int = 0,
 ) -> Iterator[tuple[T, Any]]:
   """Yields each item once, in order, with its part of a batched result.
 
@@ -55,12 +73,14 @@ def map_batched(
     items: Any number. A short batch is filled with copies, whose results are
       discarded.
     mesh: The devices.
+    per_device: If given, the size of every batch on each, the last included.
   """
   shards = sharding.batch_shards(mesh)
-  size = shards * (1 if jax.default_backend() == "cpu" else 4)
+  size = shards * (per_device or (1 if jax.default_backend() == "cpu" else 4))
+  unit = size if per_device else shards
   items = iter(items)
   while group := list(itertools.islice(items, size)):
-    batch = collate(group + group[-1:] * (-len(group) % shards))
+    batch = collate(group + group[-1:] * (-len(group) % unit))
     with jax.set_mesh(mesh):
       results = run(sharding.put_batch(mesh, batch))
     parts = unstack(sharding.to_host(results), len(group))

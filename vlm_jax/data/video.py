@@ -39,6 +39,7 @@ class Info:
   duration: float  # Seconds from the first frame to the end of the last.
   fps: float  # The nominal rate.
   aspect: float  # Width over height, as shown.
+  height: int  # In pixels, as shown.
 
 
 class _Reader:
@@ -111,7 +112,9 @@ class _Reader:
         f"{self._path} lasts {end / 3600:.0f} hours; the limit is "
         f"{MAX_SECONDS // 3600}. Cut it into parts."
       )
-    return Info(end, self._fps, 1 / aspect if self._turned else aspect)
+    if self._turned:
+      return Info(end, self._fps, 1 / aspect, first.width)
+    return Info(end, self._fps, aspect, first.height)
 
   def _check_header(self) -> None:
     codec, index = self._stream.cctx, self._stream.index_entries

@@ -28,7 +28,7 @@ def _bits(key: jax.Array, count: int) -> jax.Array:
 def apply(x: jax.Array, key: jax.Array | None, rate: float) -> jax.Array:
   if key is None:
     return x
-  dropped = _bits(key, x.size).reshape(x.shape) < jnp.uint32(rate * 2**32)
+  dropped = _bits(key, x.size).reshape(x.shape) < jnp.uint32(rate * 2.0**32)
   return jnp.where(dropped, 0, x / (1 - rate))
 
 

@@ -49,8 +49,11 @@ def read_settings(folder: pathlib.Path) -> dict[str, Any] | None:
   return settings if version else None
 
 
+def open_weights(folder: pathlib.Path) -> weights.Checkpoint:
+  return weights.open_checkpoint([folder / _WEIGHTS])
+
+
 def read_weights(
   folder: pathlib.Path, layout: Mapping[str, jax.ShapeDtypeStruct]
 ) -> protocol.Params:
-  checkpoint = weights.open_checkpoint([folder / _WEIGHTS])
-  return weights.load(checkpoint, weights.own_table(layout), layout)
+  return weights.load(open_weights(folder), weights.own_table(layout), layout)

@@ -34,7 +34,7 @@ def find_jobs(
     return dict.fromkeys(paths)
   if len(inputs) > 1 or not inputs[0].is_dir():
     raise errors.UserError("With --sentences, --input must be one folder.")
-  index = folders.Index(inputs[0], video_lib.SUFFIXES)
+  index = folders.Index.of(inputs[0], video_lib.SUFFIXES)
   jobs: dict[pathlib.Path, Any] = {}
   for place, row in text.json_records(sentences):
     with text.at(place):

@@ -57,7 +57,7 @@ def resolve(
   items: Sequence[Any], folder: pathlib.Path, split: str, *, skip_invalid: bool
 ) -> tuple[records.Split, dict[str, int]]:
   """Returns the records by video, and counts of those that are odd."""
-  index = folders.Index(folder, video_lib.SUFFIXES)
+  index = folders.Index.of(folder, video_lib.SUFFIXES)
   problems: list[errors.UserError] = []
   by_path: dict[pathlib.Path, list] = {}
   for item in items:

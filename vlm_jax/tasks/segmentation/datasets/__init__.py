@@ -3,12 +3,12 @@
 from concurrent import futures
 import dataclasses
 import hashlib
-import pathlib
 import zlib
 
 import ml_collections
 
 from vlm_jax import errors
+from vlm_jax.data import folders
 from vlm_jax.data import splits
 from vlm_jax.reporting import progress
 from vlm_jax.tasks.segmentation import names
@@ -18,28 +18,12 @@ from vlm_jax.tasks.segmentation.datasets import records
 _BUILT_IN = {"rendered_shapes": "small", "rendered_shapes_tiny": "tiny"}
 
 
-def _open(name: str, root: str) -> records.Dataset:
-  if name in _BUILT_IN:
-    if root:
-      raise errors.UserError(
-        f"data.root is set, but data.name is the built-in {name}. Set it to "
-        f"one of {', '.join(layouts.READERS)}."
-      )
-    # TFDS is slow to import.
-    from vlm_jax.tasks.segmentation.datasets import rendered
+def _open(config: ml_collections.ConfigDict) -> records.Dataset:
+  if root := folders.data_root(config, layouts.READERS, _BUILT_IN):
+    return layouts.READERS[config.name](root)
+  from vlm_jax.tasks.segmentation.datasets import rendered  # Imports TFDS.
 
-    return rendered.load(_BUILT_IN[name])
-  if name not in layouts.READERS:
-    raise errors.UserError(
-      f"data.name is {name!r}; use one of "
-      f"{', '.join([*layouts.READERS, *_BUILT_IN])}."
-    )
-  folder = pathlib.Path(root).expanduser()
-  if not (root and folder.is_dir()):
-    raise errors.UserError(
-      f"data.root is {root!r}; set it to the folder of the {name} data."
-    )
-  return layouts.READERS[name](folder)
+  return rendered.load(_BUILT_IN[config.name])
 
 
 def _unseen(listed: str, vocabulary: names.Vocabulary) -> list[int]:
@@ -55,7 +39,7 @@ def _unseen(listed: str, vocabulary: names.Vocabulary) -> list[int]:
 
 def load(config: ml_collections.ConfigDict, *, train: bool) -> records.Dataset:
   """Returns the `data` section's evaluation split and, to train, the other."""
-  data = _open(config.name, config.root)
+  data = _open(config)
   vocabulary = names.Vocabulary.of(data.classes)
   kept, val = data.train, data.val
   if not val:

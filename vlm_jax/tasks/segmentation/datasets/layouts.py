@@ -73,12 +73,12 @@ def _pascal(
   """Returns a reader of a PASCAL list, given its name and its masks' folder."""
   within = (f"VOCdevkit/VOC{year}/", f"VOC{year}/", "")
   images = _needed(root, *(f"{w}JPEGImages" for w in within))
-  pictures = folders.Index(images, image.SUFFIXES)
+  pictures = folders.Index.of(images, image.SUFFIXES)
 
   def listed(split: str, folder: str) -> list[records.Sample]:
     if not (path := _first(images.parent, f"ImageSets/{kind}/{split}.txt")):
       return []
-    masks = folders.Index(_needed(images.parent, folder), image.SUFFIXES)
+    masks = folders.Index.of(_needed(images.parent, folder), image.SUFFIXES)
     samples = {
       name: records.Sample(name, pictures.find(at, name), masks.find(at, name))
       for at, name in text.lines(path)
@@ -138,8 +138,8 @@ def coco(root: Path) -> records.Dataset:
     if not (path := _first(root, pattern.format(split))):
       continue
     images = _needed(root, f"{split}2017", f"images/{split}2017")
-    pictures = folders.Index(images, image.SUFFIXES)
-    masks = folders.Index(_needed(path.parent, path.stem), image.SUFFIXES)
+    pictures = folders.Index.of(images, image.SUFFIXES)
+    masks = folders.Index.of(_needed(path.parent, path.stem), image.SUFFIXES)
     with text.at(path):
       content = text.read_json(path)
       names = {int(c["id"]): str(c["name"]) for c in content["categories"]}
