@@ -48,8 +48,12 @@ def race(
   peers: Mapping[str, Callable[[], Any]],
   rounds: int,
   agree: Callable[[Any, Any], None],
+  peer_share: float = 1.0,
 ) -> None:
-  """Times the sides in turn, checks each result, and reports the medians."""
+  """Times the sides in turn, checks each result, and reports the medians.
+
+  A peer that does only a share of a job of equal parts has its time scaled.
+  """
   first, expected = timed(ours)
   seconds: dict[str, list[float]] = {side: [] for side in ("ours", *peers)}
   for _ in range(rounds):
@@ -59,7 +63,7 @@ def race(
       seconds[side].append(elapsed)
   ours_s = statistics.median(seconds["ours"])
   for dtype in peers:
-    peer_s = statistics.median(seconds[dtype])
+    peer_s = statistics.median(seconds[dtype]) / peer_share
     report(
       name=name,
       peer="plain",

@@ -74,7 +74,7 @@ class Index:
     for path in paths:
       parts = path.relative_to(root.parent).parts
       for tail in ("/".join(parts[i:]) for i in range(len(parts))):
-        for name in (tail, tail.removesuffix(path.suffix)):
+        for name in {tail, tail.removesuffix(path.suffix)}:
           self._files[fold(name)].append(path)
 
   @classmethod

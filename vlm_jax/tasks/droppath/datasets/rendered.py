@@ -47,7 +47,7 @@ class RenderedMotion(built_in.Rendered):
 
   VERSION = tfds.core.Version("1.0.0")
   SIZES: ClassVar = {
-    "tiny": {"train": 48, "val": 16},
+    "tiny": {"train": 80, "val": 24},
     "small": {"train": 192, "val": 96},
   }
 
