@@ -39,8 +39,6 @@ _TINY = {
   "model.num_frames": 4,
   "model.stride": 4,
   "model.size": 32,
-  "data.crop": 0.75,
-  "data.scales": (1, 1.25),
   "data.name": "rendered_motion_tiny",
   "optimizer.learning_rate": 1e-2,
   "optimizer.rate_factors": (),

@@ -17,7 +17,7 @@ def blob() -> Any:
   return tfds.features.Tensor(shape=(), dtype=np.str_)
 
 
-class Rendered(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class Rendered(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
   """A dataset that draws its own examples, in several sizes.
 
   A smaller size's examples are the first of a larger's.

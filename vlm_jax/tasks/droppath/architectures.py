@@ -42,7 +42,8 @@ class Architecture:
 def densenet(
   depths: Sequence[int], growth: int = 32, stem: int = 64
 ) -> Architecture:
-  blocks, inputs = [], (stem,)
+  blocks = []
+  inputs: tuple[int, ...] = (stem,)
   for stage, depth in enumerate(depths):
     if stage:
       name, half = f"features.transition{stage}", sum(inputs) // 2
@@ -51,7 +52,7 @@ def densenet(
     for index in range(depth):
       name = f"features.denseblock{stage + 1}.denselayer{index + 1}"
       blocks.append(Block("dense", name, stage, inputs, 4 * growth, growth))
-      inputs += (growth,)  # type: ignore[assignment]
+      inputs += (growth,)
   return Architecture("densenet", stem, tuple(blocks))
 
 
@@ -106,7 +107,7 @@ BUILDERS: dict[str, Callable[[], Architecture]] = {
   "resnet101": functools.partial(resnet, (3, 4, 23, 3), 64),
   "resnext50_32x4d": functools.partial(resnet, (3, 4, 6, 3), 128, 32),
   "resnext101_32x8d": functools.partial(resnet, (3, 4, 23, 3), 256, 32),
-  "tiny": functools.partial(densenet, (1, 1), 4, 8),
+  "tiny": functools.partial(densenet, (1, 1), 8, 16),
 }
 
 

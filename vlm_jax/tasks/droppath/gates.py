@@ -27,7 +27,7 @@ def relaxed_gate(
 
 def hard_gate(logit: Like, u: Like) -> jax.Array:
   """Returns whether a branch is kept, given a uniform draw."""
-  return u < jax.nn.sigmoid(jnp.negative(logit))
+  return jnp.less(u, jax.nn.sigmoid(jnp.negative(logit)))
 
 
 class DropPathGate(nn.Module):
@@ -139,7 +139,8 @@ def sample_strategies(
     first = jax.random.categorical(own, chances, shape=(num_samples,))
     after = np.arange(len(where)) - first[:, None]
     masks = masks.at[:, where].set((after == 0) | (after > 0) & masks[:, where])
-  return tree.unflatten(
+  parts = (
     masks[:, where].reshape(num_samples, *np.shape(x))
     for where, (_, x) in zip(places, leaves, strict=True)
   )
+  return jax.tree.unflatten(tree, parts)

@@ -77,7 +77,7 @@ def _read(word: str, block: architectures.Block) -> Choice:
       raise ValueError("would cut the network in two")
     if word == "OFF" and block.kind != "dense":
       raise ValueError("is for dense layers; use none")
-    return choice(block, *kept.values(), word == "NONE")  # type: ignore[arg-type]
+    return choice(block, [False], [False], word == "NONE")
   for part in ("S+ST" if word == "F" else word).split("+"):
     if not (match := _PART.fullmatch(part)):
       raise ValueError("is not S, ST, S+ST, none or off")
