@@ -11,6 +11,10 @@ from vlm_jax.layers import matmul
 
 Triple = tuple[int, int, int]  # Time, height and width.
 
+# On frames this small, XLA's CPU convolution is up to 50 times slower than a
+# product with the gathered taps.
+_SMALL = 4
+
 
 def _native(
   x: jax.Array, kernel: jax.Array, strides: tuple, groups: int, dtype: Any
@@ -60,6 +64,14 @@ def convolve(
     parts = jnp.split(y.reshape(*x.shape[:-1], -1), frames, -1)
     shifted = (_taps(p, 1, frames, strides[0])[i] for i, p in enumerate(parts))
     return functools.reduce(jnp.add, shifted)
+  if groups == 1 and min(x.shape[2:4]) <= _SMALL:
+    taps = [x]
+    for axis, count, step in zip(
+      (1, 2, 3), kernel.shape, strides, strict=False
+    ):
+      taps = [tap for own in taps for tap in _taps(own, axis, count, step)]
+    whole = kernel.reshape(1, 1, 1, -1, outputs)
+    return convolve(jnp.concatenate(taps, -1), whole, dtype=dtype)
   x = jnp.concatenate(_taps(x, 1, frames, strides[0]), -1)
   flat = jnp.moveaxis(kernel, 0, 2).reshape(side, side, -1, outputs)
   # Its bfloat16 convolution is slower than its float32 one.
