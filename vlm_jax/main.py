@@ -22,7 +22,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
   ),
   "mode": dict(help="for DisTime: ground (default), caption, answer or chat"),
   "option": dict(
-    action="append", help="a choice for --mode=answer; repeatable"
+    action="append", help="a choice, for --mode=answer or KAT; repeatable"
   ),
   "span": dict(
     action="append",
@@ -76,6 +76,11 @@ _COMMANDS = {
     "search",
     "sample and rank the fusion strategies of a DropPath template",
     "config! model workdir",
+  ),
+  "index": (
+    "index",
+    "encode a knowledge base for KAT",
+    "config! input! output!",
   ),
   "merge": (
     "merge",

@@ -52,9 +52,11 @@ class Backbone(described.Backbone):
     start, end = map(self.tokenizer.markup, self._family.MARKS)
     return [*map(int, start), *self.tokenizer.encode(text), *map(int, end)]
 
-  def tokens(self, texts: Sequence[str]) -> np.ndarray:
-    """Returns what the text tower reads, [Q, L]."""
+  def tokens(self, texts: Sequence[str], *, cut: bool = False) -> np.ndarray:
+    """Returns what the text tower reads, [Q, L]; long texts may be `cut`."""
     each, length = [*map(self.ids, texts)], self.config.text_length
+    if cut:
+      each = [ids[:-1][: length - 1] + ids[-1:] for ids in each]
     for text, ids in zip(texts, each, strict=True):
       if len(ids) > length:
         raise errors.UserError(
@@ -92,16 +94,19 @@ def fetch(
   return Backbone(config, tokenizer_lib.pretrained(folder), checkpoint)
 
 
-def shapes(config: image_text.Config) -> Mapping[str, Any]:
-  """Returns the shape of each parameter of both towers, by path."""
+def create(config: image_text.Config, key: jax.Array) -> dict[str, Any]:
+  """Returns random parameters of both towers by path, with their axes."""
   side = config.vision.image_size
-  variables = jax.eval_shape(
-    image_text.ImageText(config).init,
-    jax.random.key(0),
+  variables = image_text.ImageText(config).init(
+    key,
     np.zeros((1, side, side, 3)),
     np.zeros((1, config.text_length), np.int32),
   )
   return weights.flatten(variables["params"])
+
+
+def shapes(config: image_text.Config) -> Mapping[str, Any]:
+  return jax.eval_shape(lambda: create(config, jax.random.key(0)))
 
 
 class DualEncoder:

@@ -30,6 +30,7 @@ class Choice:
   tokens: jax.Array  # [B, Q].
   embeddings: jax.Array  # [B, Q, D], what the model reads next.
   extras: Any = None  # A tree of [B, Q, ...] to record with the tokens.
+  parents: jax.Array | None = None  # [B, Q], the stream that each continues.
 
 
 @struct.dataclass
@@ -40,7 +41,7 @@ class Generated:
 
 
 def generate(
-  choose: Callable[[jax.Array], Choice],
+  choose: Callable[[jax.Array, Choice | None], Choice],
   advance: Callable[
     [jax.Array, jax.Array, jax.Array, Any], tuple[jax.Array, Any]
   ],
@@ -54,7 +55,8 @@ def generate(
   """Continues every stream of a batch until all have stopped.
 
   Args:
-    choose: Picks the next tokens from hidden states [B, Q, D].
+    choose: Picks the next tokens from hidden states [B, Q, D], given its last
+      choice, if any.
     advance: Maps embeddings [B, Q, D], a mask [B, Q, S], positions [B, Q]
       and the caches to the next hidden states and the new caches.
     hidden: [B, Q, D], the state at the last token of each prompt.
@@ -72,7 +74,14 @@ def generate(
   # Each step appends one slot per stream to the caches.
   slot_step, slot_stream = jnp.divmod(jnp.arange(count * max_steps), count)
 
+  def inherit(tree: Any, choice: Choice) -> Any:
+    if choice.parents is None:
+      return tree
+    rows = jnp.arange(batch)[:, None]
+    return jax.tree.map(lambda x: x[rows, choice.parents], tree)
+
   def record(step: jax.Array, out: Generated, choice: Choice) -> Generated:
+    out = inherit(out, choice)
     tokens, extras = jax.tree.map(
       lambda steps, new: steps.at[:, :, step].set(new),
       (out.tokens, out.extras),
@@ -82,24 +91,50 @@ def generate(
     return Generated(tokens, out.lengths + grows, extras)
 
   def unfinished(carry: tuple) -> jax.Array:
-    step, _, _, out = carry
+    step, *_, out = carry
     return (step + 1 < max_steps) & (out.lengths > step).any()
 
   def extend(carry: tuple) -> tuple:
-    step, embeddings, caches, out = carry
-    new_mask = (slot_stream + 1 == numbers[:, None]) & (slot_step <= step)
-    new_mask = jnp.broadcast_to(new_mask, (batch, *new_mask.shape))
-    mask = jnp.concatenate([prompt_mask, new_mask], axis=-1)
-    hidden, caches = advance(embeddings, mask, prompt_lengths + step, caches)
-    choice = choose(hidden)
-    return step + 1, choice.embeddings, caches, record(step + 1, out, choice)
+    step, last, seen, caches, out = carry
+    new = (slot_stream + 1 == numbers[:, None]) & (slot_step == step)
+    seen = inherit(seen, last) | new
+    mask = jnp.concatenate([prompt_mask, seen], axis=-1)
+    hidden, caches = advance(
+      last.embeddings, mask, prompt_lengths + step, caches
+    )
+    choice = choose(hidden, last)
+    return step + 1, choice, seen, caches, record(step + 1, out, choice)
 
-  first = choose(hidden)
+  first = choose(hidden, None)
   tokens, extras = jax.tree.map(
     lambda x: jnp.zeros((batch, count, max_steps, *x.shape[2:]), x.dtype),
     (first.tokens, first.extras),
   )
   zero = jnp.int32(0)
   out = Generated(tokens, jnp.zeros((batch, count), jnp.int32), extras)
-  carry = (zero, first.embeddings, caches, record(zero, out, first))
+  seen = jnp.zeros((batch, count, len(slot_step)), bool)
+  carry = (zero, first, seen, caches, record(zero, out, first))
   return jax.lax.while_loop(unfinished, extend, carry)[-1]
+
+
+def beams(
+  logits: jax.Array,
+  last: Choice | None,
+  embed: Callable[[jax.Array], jax.Array],
+  stop_token: int,
+) -> Choice:
+  """Keeps the Q likeliest texts, best first, given their logits [B, Q, V].
+
+  The streams must have one prompt. `extras` is each text's log-probability.
+  """
+  batch, count, size = logits.shape
+  steps = jax.nn.log_softmax(logits)
+  if last is None:
+    totals = steps.at[:, 1:].set(-jnp.inf)
+  else:  # A text that has stopped goes on stopping, at no cost.
+    idle = jnp.where(jnp.arange(size) == stop_token, 0, -jnp.inf)
+    stopped = (last.tokens == stop_token)[..., None]
+    totals = last.extras[..., None] + jnp.where(stopped, idle, steps)
+  scores, best = jax.lax.top_k(totals.reshape(batch, -1), count)
+  parents, tokens = jnp.divmod(best, size)
+  return Choice(tokens, embed(tokens), scores, parents)

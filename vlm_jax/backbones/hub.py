@@ -1,10 +1,12 @@
 """Finds a model's files, in a folder or on the Hugging Face Hub."""
 
+import hashlib
 import json
 import pathlib
 from typing import Any
 
 from vlm_jax import errors
+from vlm_jax.data import feature_cache
 from vlm_jax.data import text
 
 _DESCRIPTIONS = ("*.json", "*.txt", "*.model", "*.jinja")  # Never code.
@@ -40,6 +42,13 @@ def locate(source: str, *, with_weights: bool = True) -> pathlib.Path:
       f"Face Hub ({type(error).__name__}). Check the name, or copy the model's "
       "files to a folder and give that folder's path instead."
     ) from error
+
+
+def fingerprint(folder: pathlib.Path) -> str:
+  """Returns a digest of a model's weight files, wherever they lie."""
+  paths = sorted(folder.glob(_WEIGHTS[0])) or sorted(folder.glob(_WEIGHTS[1]))
+  parts = "".join(map(feature_cache.content_digest, paths))
+  return hashlib.sha256(parts.encode()).hexdigest()
 
 
 def read_config(

@@ -1,7 +1,8 @@
 """Tokenizers that keep users' text apart from special tokens."""
 
 import abc
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+import itertools
 import pathlib
 import re
 
@@ -47,6 +48,14 @@ class Tokenizer(abc.ABC):
         raise errors.UserError(f"The model's tokenizer lacks {piece}.")
       pieces += [self.special[piece]] if index % 2 else [piece] * bool(piece)
     return pieces
+
+  def join(self, pieces: Iterable[str | int]) -> list[int]:
+    """Encodes plain strings and ids; neighbouring strings are one text."""
+    ids: list[int] = []
+    for is_text, run in itertools.groupby(pieces, lambda p: isinstance(p, str)):
+      own = list(run)
+      ids += self.encode("".join(map(str, own))) if is_text else map(int, own)
+    return ids
 
   def decode(self, ids: Iterable[int]) -> str:
     return self._decode(
@@ -130,10 +139,15 @@ def pretrained(folder: pathlib.Path) -> Tokenizer:
   return _Fast(loaded.backend_tokenizer)
 
 
-def of_bytes(special: Iterable[str], words: Iterable[str] = ()) -> Tokenizer:
+def of_bytes(
+  special: Sequence[str],
+  words: Iterable[str] = (),
+  *,
+  special_first: bool = False,
+) -> Tokenizer:
   """Returns a tokenizer of single bytes and some words; it needs no files."""
   byte_level = tokenizers.pre_tokenizers.ByteLevel
-  symbols = sorted(byte_level.alphabet())
+  symbols = [*special] * special_first + sorted(byte_level.alphabet())
   # "Ġ" is how a space before a word is spelt.
   symbols += [space + word for word in words for space in ("", "Ġ")]
   vocabulary = {symbol: i for i, symbol in enumerate(dict.fromkeys(symbols))}

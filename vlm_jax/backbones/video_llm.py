@@ -108,10 +108,10 @@ class VideoLLM(nn.Module):
         (config.decoder.blocks.width,),
       )
 
-  def __call__(
+  def embed(
     self, tokens: jax.Array, frames: jax.Array, image_token: int
   ) -> jax.Array:
-    """Returns the plain model's logits [L, V] for one prompt.
+    """Returns the embeddings [L, D] of one prompt.
 
     Args:
       tokens: [L]. Each `image_token` stands for the next visual token.
@@ -123,11 +123,17 @@ class VideoLLM(nn.Module):
     if self.config.connector.end_token:
       visual = jnp.concatenate([visual, self.video_end[None]])
     is_image = tokens == image_token
-    x = jnp.where(
+    return jnp.where(
       is_image[:, None],
       visual[jnp.cumsum(is_image) - 1],
       self.decoder.embed(tokens),
     )
+
+  def __call__(
+    self, tokens: jax.Array, frames: jax.Array, image_token: int
+  ) -> jax.Array:
+    """Returns the plain model's logits [L, V] for such a prompt."""
+    x = self.embed(tokens, frames, image_token)
     mask = jnp.tri(len(tokens), dtype=bool)
     hidden, _ = self.decoder(x[None], mask[None], jnp.arange(len(tokens))[None])
     return self.decoder.logits(hidden[0])

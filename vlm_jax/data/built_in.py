@@ -33,7 +33,9 @@ class Rendered(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type
     """Returns the features of an example, besides its "name"."""
     raise NotImplementedError
 
-  def draw(self, index: int, rng: np.random.Generator) -> dict[str, Any]:
+  def draw(
+    self, split: str, index: int, rng: np.random.Generator
+  ) -> dict[str, Any]:
     """Returns an example."""
     raise NotImplementedError
 
@@ -50,7 +52,7 @@ class Rendered(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type
   def _generate_examples(self, split: str, count: int) -> Iterator:
     for index in range(count):
       example = self.draw(
-        index, np.random.default_rng([index, *split.encode()])
+        split, index, np.random.default_rng([index, *split.encode()])
       )
       yield index, {"name": f"{split}_{index:03d}", **example}
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 import contextlib
 import hashlib
+import json
 import pathlib
 from typing import Any
 
@@ -42,10 +43,36 @@ def remember(key: tuple, compute: Callable[[], np.ndarray]) -> np.ndarray:
   return array
 
 
+def remember_json(key: tuple, compute: Callable[[], Any]) -> Any:
+  """Does the same for a value that JSON can hold."""
+  array = remember(
+    key, lambda: np.frombuffer(json.dumps(compute()).encode(), np.uint8)
+  )
+  return json.loads(bytes(array))
+
+
+def identity(path: pathlib.Path) -> tuple:
+  """Returns a key that changes when a file does."""
+  status = path.stat()
+  return str(path.resolve()), (
+    status.st_size,
+    status.st_mtime_ns,
+    status.st_ctime_ns,
+  )
+
+
 def fetch(
   path: pathlib.Path, key: Any, compute: Callable[[], np.ndarray]
 ) -> np.ndarray:
   """Remembers an array that also depends on a file, until the file changes."""
-  status = path.stat()
-  identity = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-  return remember((str(path.resolve()), identity, key), compute)
+  return remember((*identity(path), key), compute)
+
+
+def content_digest(path: pathlib.Path) -> str:
+  """Returns a fingerprint of a file, which is read once until it changes."""
+
+  def compute() -> str:
+    with path.open("rb") as file:
+      return hashlib.file_digest(file, "sha256").hexdigest()
+
+  return remember_json(("content", identity(path)), compute)

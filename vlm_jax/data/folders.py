@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Collection, Iterable
+import itertools
 import os
 import pathlib
 from typing import Any
@@ -57,6 +58,15 @@ def list_files(
 def any_case(pattern: str) -> str:
   """Returns a glob pattern that matches in either letter case."""
   return "".join(f"[{c}{c.swapcase()}]" if c.isalpha() else c for c in pattern)
+
+
+def first(root: pathlib.Path, *patterns: str) -> pathlib.Path | None:
+  """Returns the first match in any letter case, in a folder or one below it."""
+  for pattern, depth in itertools.product(patterns, ("", "*/")):
+    for path in sorted(root.glob(depth + any_case(pattern))):
+      if path.name[0] != ".":
+        return path
+  return None
 
 
 def fold(name: str) -> str:

@@ -1,6 +1,6 @@
 """Reads annotation files: lines, JSON, JSON Lines and tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 import contextlib
 import csv
 import io
@@ -87,7 +87,7 @@ def json_records(path: pathlib.Path) -> Iterator[tuple[str, Any]]:
 
 
 def table(
-  path: pathlib.Path, columns: dict[str, tuple[str, ...]]
+  path: pathlib.Path, columns: Mapping[str, tuple[str, ...]]
 ) -> Iterator[tuple[str, dict[str, str]]]:
   """Yields the place and the cells of each row of a CSV or TSV file.
 

@@ -60,6 +60,7 @@ class Attention(nn.Module):
   dtype: matmul.DType = jnp.float32
   kernel: kernels.Kernel | None = None  # By default, the device's fastest.
   dropout: float = 0.0  # Of the attention weights, with the default kernel.
+  scaled: bool = True  # Whether scores are divided by the root of `head_dim`.
 
   @nn.compact
   def __call__(
@@ -70,6 +71,7 @@ class Attention(nn.Module):
     memory: jax.Array | None = None,
     rotation: tuple[jax.Array, jax.Array] | None = None,
     cache: KVCache | None = None,
+    bias: jax.Array | None = None,
   ) -> tuple[jax.Array, KVCache | None]:
     """Attends from x [B, L, D].
 
@@ -80,6 +82,7 @@ class Attention(nn.Module):
       memory: [B, S, D], the tokens that answer; x itself by default.
       rotation: The result of `rotary` for x's positions.
       cache: Earlier keys and values, to which this call's are added.
+      bias: [B or 1, H, L, S], added to the scores, with the default kernel.
 
     Returns:
       The output [B, L, D] and the updated cache.
@@ -103,10 +106,66 @@ class Attention(nn.Module):
       cache = cache.append(k, v)
       if mask is None or mask.shape[-1] != k.shape[2]:
         k, v = cache.keys, cache.values
-    kernel = kernels.attend
-    if (key := dropout.key_for(self, self.dropout)) is not None:
-      kernel = functools.partial(kernels.xla, key=key, rate=self.dropout)
+    if not self.scaled:
+      q *= self.head_dim**0.5
+    kernel, key = kernels.attend, dropout.key_for(self, self.dropout)
+    if key is not None or bias is not None:
+      kernel = functools.partial(
+        kernels.xla, key=key, rate=self.dropout, bias=bias
+      )
     y = (self.kernel or kernel)(q, k, v, mask, self.dtype)
     y = y.swapaxes(1, 2).reshape(*x.shape[:2], -1)
     out = dense(x.shape[-1], ("width", "heads"), self.out_bias, name="out")
     return out(y), cache
+
+
+@struct.dataclass
+class Context:
+  """What a decoder reads besides its own tokens."""
+
+  states: jax.Array  # [B, S, D].
+  mask: jax.Array  # [B, S].
+  bias: jax.Array | None = None  # [B, H, L, S].
+
+
+class ContextAttention(nn.Module):
+  """Attention with no bias vectors, from a few tokens to many.
+
+  The key projection is applied to the queries and the value projection to the
+  result, so the context is never projected and needs no cache. The weights'
+  mean over heads [B, L, S] is sown into "attended".
+  """
+
+  num_heads: int
+  head_dim: int
+  dtype: matmul.DType = jnp.float32
+  dropout: float = 0.0
+  scaled: bool = True
+
+  @nn.compact
+  def __call__(self, x: jax.Array, context: Context) -> jax.Array:
+    dense = functools.partial(linear.Linear, bias=False, dtype=self.dtype)
+    product = functools.partial(matmul.einsum, dtype=self.dtype)
+    heads, width = (self.num_heads, self.head_dim), x.shape[-1]
+    q, key, value = (
+      dense(heads[0] * heads[1], ("heads", "width"), name=name)
+      for name in ("query", "key", "value")
+    )
+    rows = q(x).reshape(*x.shape[:2], *heads)
+    rows *= self.head_dim**-0.5 if self.scaled else 1
+    rows = product(
+      "blhd,hdw->bhlw", rows, key.matrix(width).reshape(*heads, -1)
+    )
+    scores = product("bhlw,bsw->bhls", rows, context.states)
+    if context.bias is not None:
+      scores += context.bias
+    weights = jax.nn.softmax(
+      jnp.where(context.mask[:, None, None], scores, -1e30)
+    )
+    self.sow("attended", "weights", weights.mean(1))
+    kept = dropout.within(self, weights, self.dropout)
+    y = product("bhls,bsw->bhlw", kept, context.states)
+    y = product("bhlw,hdw->blhd", y, value.matrix(width).reshape(*heads, -1))
+    return dense(width, ("width", "heads"), name="out")(
+      y.reshape(*x.shape[:2], -1)
+    )

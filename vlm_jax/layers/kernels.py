@@ -64,10 +64,12 @@ def xla(
   *,
   key: jax.Array | None = None,
   rate: float = 0.0,
+  bias: jax.Array | None = None,
 ) -> jax.Array:
   """Batched products, with the heads of a group folded into the rows.
 
-  Given a random key, it drops attention weights at this rate.
+  Given a random key, it drops attention weights at this rate. A bias
+  [B or 1, H, L, S] is added to the scores.
   """
   batch, heads, length, head_dim = q.shape
   groups, keys = k.shape[1:3]
@@ -77,6 +79,8 @@ def xla(
     rows: jax.Array, k: jax.Array, v: jax.Array, key: jax.Array | None
   ) -> jax.Array:
     scores = matmul.einsum("bgld,bgsd->bgls", rows, k, dtype)
+    if bias is not None:
+      scores += bias.reshape(len(bias), groups, -1, keys)
     if mask is not None:
       by_head = scores.reshape(*scores.shape[:2], -1, length, keys)
       scores = jnp.where(mask[:, None, None], by_head, -1e30)
@@ -88,7 +92,8 @@ def xla(
     out = matmul.einsum("bgls,bgsd->bgld", kept, v, dtype)
     return out / weights.sum(-1, keepdims=True)
 
-  if jax.default_backend() == "cpu" and length * keys >= _CPU_CACHE_SCORES:
+  large = length * keys >= _CPU_CACHE_SCORES
+  if jax.default_backend() == "cpu" and large and bias is None:
     by_group = [jnp.moveaxis(x, 1, 0)[:, :, None] for x in (rows, k, v)]
     each = None if key is None else jax.random.split(key, groups)
     out = jax.lax.map(lambda x: weigh(*x), (*by_group, each))

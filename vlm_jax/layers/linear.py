@@ -43,11 +43,15 @@ class Linear(nn.Module):
   dtype: matmul.DType = jnp.float32
 
   @nn.compact
+  def matrix(self, width: int) -> Any:
+    """Returns the weight, for inputs of this width."""
+    init = nn.with_partitioning(fan_in_normal, self.axes)
+    return self.param("weight", init, (self.features, width))
+
+  @nn.compact
   def __call__(self, x: jax.Array) -> jax.Array:
     width = x.shape[-1]
-    init = nn.with_partitioning(fan_in_normal, self.axes)
-    weight: Any = self.param("weight", init, (self.features, width))
-    y = matmul.project(x, weight, self.dtype)
+    y = matmul.project(x, self.matrix(width), self.dtype)
     if self.bias:
       y += self.param("bias", nn.initializers.zeros, (self.features,))
     if self.lora and self.name in self.lora.targets:

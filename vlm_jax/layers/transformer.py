@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 import dataclasses
 import functools
+from typing import Any
 
 from flax import linen as nn
 import jax
@@ -46,6 +47,7 @@ class Config:
   rope_theta: float | None = None
   post_norm: bool = False  # Norms follow the sums, and do not lead branches.
   dropout: float = 0.0
+  scaled_attention: bool = True
 
 
 def norm(config: Config, name: str) -> nn.Module:
@@ -96,11 +98,13 @@ class Block(nn.Module):
     cache: attention.KVCache | None = None,
     prompts: jax.Array | None = None,
     memory: jax.Array | None = None,
+    bias: jax.Array | None = None,
+    context: attention.Context | None = None,
   ) -> tuple[jax.Array, attention.KVCache | None]:
-    """Maps x [B, L, D]; `Attention` explains the arguments but one.
+    """Maps x [B, L, D]; `Attention` explains the other arguments.
 
     `prompts` [B, K, D] are tokens before x whose outputs nobody wants, so they
-    get keys and values only.
+    get keys and values only. A `context` is read after the tokens themselves.
     """
     config = self.config
 
@@ -130,9 +134,20 @@ class Block(nn.Module):
       self.dtype,
       self.kernel,
       config.dropout,
+      config.scaled_attention,
       name="attention",
-    )(y, mask, memory=memory, rotation=rotation, cache=cache)
+    )(y, mask, memory=memory, rotation=rotation, cache=cache, bias=bias)
     x = add(x, y, "attention")
+    if context is not None:
+      read = attention.ContextAttention(
+        config.num_heads,
+        config.head_dim,
+        self.dtype,
+        config.dropout,
+        config.scaled_attention,
+        name="context",
+      )
+      x = add(x, read(lead(x, "context"), context), "context")
     mlp = Mlp(config, self.lora, self.dtype, name="mlp")
     return add(x, mlp(lead(x, "mlp")), "mlp"), cache
 
@@ -159,6 +174,8 @@ class Transformer(nn.Module):
     *,
     prompts: jax.Array | None = None,
     layer_kernels: Sequence[kernels.Kernel | None] = (),
+    bias: jax.Array | None = None,
+    context: attention.Context | None = None,
   ) -> tuple[jax.Array, Caches | None]:
     """Maps x [B, L, D] under mask [B, L, S] at positions [B, L].
 
@@ -170,11 +187,18 @@ class Transformer(nn.Module):
       assert positions is not None
       rotation = attention.rotary(positions, config.head_dim, config.rope_theta)
     block = Block(config, self.lora, self.dtype, parent=None)
-    init = jax.jit(lambda key: block.init(key, jnp.ones((1, 1, config.width))))
+
+    @jax.jit
+    def init(key: jax.Array) -> Any:
+      one = jnp.ones((1, 1, config.width))
+      read = context and attention.Context(one, jnp.ones((1, 1), bool))
+      return block.init(key, one, context=read)
 
     @functools.cache
     def jitted(kernel: kernels.Kernel | None) -> Callable:
-      apply = block.clone(kernel=kernel).apply
+      apply = functools.partial(
+        block.clone(kernel=kernel).apply, mutable="attended"
+      )
       return jax.jit(jax.checkpoint(apply) if self.remat else apply)
 
     updated = []
@@ -190,9 +214,20 @@ class Transformer(nn.Module):
       cache = caches[index] if caches else None
       own = None if prompts is None else prompts[index]
       apply = jitted(layer_kernels[index] if layer_kernels else None)
-      x, cache = apply(
-        {"params": params}, x, mask, rotation, cache, own, rngs=rngs
+      (x, cache), sown = apply(
+        {"params": params},
+        x,
+        mask,
+        rotation,
+        cache,
+        own,
+        None,
+        bias,
+        context,
+        rngs=rngs,
       )
+      for weights in jax.tree.leaves(sown):
+        self.sow("attended", "weights", weights)
       updated.append(cache)
     return x, tuple(updated) if caches else None
 

@@ -165,7 +165,7 @@ def generate(
 
   hidden, caches = call(prefill)
   return generation.generate(
-    lambda hidden: call(choose, hidden),
+    lambda hidden, _: call(choose, hidden),
     lambda *args: call(lambda self: self.backbone.decoder(*args)),
     _take(hidden, inputs.read_at),
     caches,

@@ -6,7 +6,6 @@ token.
 
 from collections.abc import Iterable, Sequence
 import dataclasses
-import itertools
 import re
 
 from vlm_jax.backbones import tokenizer as tokenizer_lib
@@ -95,13 +94,9 @@ class Prompter:
     self.stop = int(tokenizer.markup(self._chat.stop)[0])
 
   def _encode(self, pieces: Iterable[str | int | records.Span]) -> list[int]:
-    ids = []
-    for is_text, run in itertools.groupby(pieces, lambda p: isinstance(p, str)):
-      if is_text:  # Joined, so that it splits as the whole prompt would.
-        ids += self._tokenizer.encode("".join(map(str, run)))
-      else:
-        ids += [p if isinstance(p, int) else self.stamp for p in run]
-    return ids
+    return self._tokenizer.join(
+      p if isinstance(p, str | int) else self.stamp for p in pieces
+    )
 
   def opening(self, num_frames: int, tokens_per_frame: int) -> list[int]:
     """Returns the tokens up to the end of the video."""

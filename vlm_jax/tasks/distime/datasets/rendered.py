@@ -31,7 +31,9 @@ class RenderedMoments(built_in.Rendered):
       "spans": tfds.features.Tensor(shape=(None, 2), dtype=np.float32),
     }
 
-  def draw(self, index: int, rng: np.random.Generator) -> dict[str, Any]:
+  def draw(
+    self, split: str, index: int, rng: np.random.Generator
+  ) -> dict[str, Any]:
     length, appearances = scenes.script(rng)
     return {
       "mp4": video.mp4(scenes.render(length, appearances, rng), scenes.FPS),

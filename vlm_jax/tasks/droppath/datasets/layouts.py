@@ -49,15 +49,6 @@ class _Layout:
       return pathlib.Path(name)
     return self._index.find(place, name, *aliases)
 
-  def file(self, *patterns: str) -> pathlib.Path | None:
-    """Returns the first match, in the folder or one of its subfolders."""
-    for pattern in map(folders.any_case, patterns):
-      for depth in ("", "*/"):
-        for path in sorted(self._root.glob(depth + pattern)):
-          if path.name[0] != ".":
-            return path
-    return None
-
   def read(
     self,
     parse: Callable[[pathlib.Path], Videos],
@@ -67,7 +58,7 @@ class _Layout:
     flips: bool,
   ) -> records.Dataset:
     """Parses the first file that each split's patterns match."""
-    paths = self.file(*train), self.file(*val)
+    paths = folders.first(self._root, *train), folders.first(self._root, *val)
     if not any(paths):
       raise errors.UserError(
         f"{self._root} has no {next(iter(train))} or {next(iter(val))}."
@@ -113,7 +104,7 @@ def kinetics400(layout: _Layout) -> records.Dataset:
   columns = dict.fromkeys(("label", "youtube_id", "time_start", "time_end"), ())
 
   def parse(path: pathlib.Path) -> Videos:
-    for place, row in text.table(path, dict(columns)):
+    for place, row in text.table(path, columns):
       with text.at(place):
         ends = (int(text.number(row[k])) for k in ("time_start", "time_end"))
         source = row["youtube_id"]

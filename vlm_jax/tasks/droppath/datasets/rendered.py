@@ -54,7 +54,9 @@ class RenderedMotion(built_in.Rendered):
   def describe(self) -> dict[str, Any]:
     return {"mp4": built_in.blob(), "label": tfds.features.Text()}
 
-  def draw(self, index: int, rng: np.random.Generator) -> dict[str, Any]:
+  def draw(
+    self, split: str, index: int, rng: np.random.Generator
+  ) -> dict[str, Any]:
     label = list(DIRECTIONS)[index % len(DIRECTIONS)]
     return {"mp4": video.mp4(render(label, rng), FPS), "label": label}
 

@@ -48,7 +48,9 @@ class RenderedShapes(built_in.Rendered):
   def describe(self) -> dict[str, Any]:
     return {"image": built_in.blob(), "mask": built_in.blob()}
 
-  def draw(self, index: int, rng: np.random.Generator) -> dict[str, Any]:
+  def draw(
+    self, split: str, index: int, rng: np.random.Generator
+  ) -> dict[str, Any]:
     picture, mask = map(image.png, draw(rng))
     return {"image": picture, "mask": mask}
 

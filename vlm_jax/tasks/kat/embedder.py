@@ -1,0 +1,101 @@
+"""Embeds texts and pictures' crops with CLIP or SigLIP, through the cache."""
+
+from collections.abc import Iterator, Sequence
+import functools
+import pathlib
+from typing import Any
+
+from flax import linen as nn
+import jax
+import numpy as np
+
+from vlm_jax import sharding
+from vlm_jax.backbones import clip
+from vlm_jax.backbones import dual_encoder
+from vlm_jax.backbones import hub
+from vlm_jax.backbones import image_text
+from vlm_jax.backbones import weights
+from vlm_jax.data import feature_cache
+from vlm_jax.data import frozen
+from vlm_jax.data import image
+from vlm_jax.reporting import progress
+from vlm_jax.tasks.kat import crops
+
+_BLOCK = 256  # Texts that are cached together, so an interruption loses few.
+
+
+class Embedder:
+  """Reads no weights until something is missing from the cache."""
+
+  def __init__(self, source: str, dtype: str) -> None:
+    self.source, self._dtype = source, dtype
+
+  @functools.cached_property
+  def fingerprint(self) -> str:
+    if self.source == "tiny":
+      return self.source
+    return hub.fingerprint(hub.locate(self.source))
+
+  @functools.cached_property
+  def _backbone(self) -> dual_encoder.Backbone:
+    if self.source == "tiny":
+      return dual_encoder.Backbone(*clip.tiny())
+    return dual_encoder.fetch(self.source)
+
+  @functools.cached_property
+  def _params(self) -> dict[str, Any]:
+    backbone = self._backbone
+    mesh = sharding.make_mesh(devices=jax.local_devices()[:1])
+    layout = weights.layout(
+      mesh, dual_encoder.shapes(backbone.config), self._dtype
+    )
+    if backbone.checkpoint:
+      return backbone.load_towers(layout)
+    create = functools.partial(dual_encoder.create, backbone.config)
+    return weights.complete(lambda key, _: nn.unbox(create(key)), layout, {}, 0)
+
+  def _tower(self, module: Any, name: str, per_device: int) -> frozen.Encoder:
+    own = weights.unflatten(weights.within(name, self._params))
+    apply = module(self._backbone.config, self._dtype).apply
+    return frozen.Encoder(apply, {"params": own}, per_device)
+
+  @functools.cached_property
+  def _images(self) -> frozen.Encoder:
+    count = 1 if jax.default_backend() == "cpu" else 4
+    return self._tower(image_text.ImageEncoder, "image/", count)
+
+  @functools.cached_property
+  def _texts(self) -> frozen.Encoder:
+    count = 8 if jax.default_backend() == "cpu" else 64
+    return self._tower(image_text.TextEncoder, "text/", count)
+
+  def encode_texts(self, texts: Sequence[str]) -> np.ndarray:
+    """Returns unit vectors [N, D]. A text is cut to what the tower reads."""
+    rows = [self._backbone.tokens([text], cut=True)[0] for text in texts]
+    lengths = np.array([*map(len, rows)])
+    vectors = np.empty((len(rows), self._backbone.config.width), np.float32)
+    for length in np.unique(lengths):  # CLIP's short texts need little padding.
+      own = np.flatnonzero(lengths == length)
+      vectors[own] = self._texts(rows[i] for i in own)
+    return vectors
+
+  def texts(self, texts: Sequence[str]) -> Iterator[np.ndarray]:
+    """Yields `encode_texts`' rows."""
+    with progress.bar(None, "Encoding texts", total=len(texts)) as bar:
+      for start in range(0, len(texts), _BLOCK):
+        own = list(texts[start : start + _BLOCK])
+        yield from feature_cache.remember(
+          ("texts", self.fingerprint, self._dtype, own),
+          functools.partial(self.encode_texts, own),
+        )
+        bar.update(len(own))
+
+  def crops(self, path: pathlib.Path, windows: crops.Windows) -> np.ndarray:
+    """Returns a unit vector for each of a picture's `windows.boxes`."""
+
+    def compute() -> np.ndarray:
+      side = self._backbone.config.vision.image_size
+      return self._images(windows.cut(image.read(path), side))
+
+    key = ("crops", self.fingerprint, self._dtype, windows)
+    return feature_cache.fetch(path, key, compute)

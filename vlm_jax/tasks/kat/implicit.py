@@ -1,0 +1,145 @@
+"""Implicit knowledge: what other models guess, and why."""
+
+from collections.abc import Sequence
+import dataclasses
+import json
+import pathlib
+import re
+
+import ml_collections
+import numpy as np
+
+from vlm_jax import files
+from vlm_jax.backbones import weights
+from vlm_jax.data import feature_cache
+from vlm_jax.data import text
+from vlm_jax.reporting import progress
+from vlm_jax.tasks.kat import accuracy
+from vlm_jax.tasks.kat import crops
+from vlm_jax.tasks.kat import embedder as embedder_lib
+from vlm_jax.tasks.kat import generators
+from vlm_jax.tasks.kat import records
+
+_CAPTION = "Describe this picture in one short sentence."
+_BRIEFLY = "\nAnswer with a single word or phrase."
+_INSTRUCTION = "Answer each question from its context, in a word or two."
+_SHOTS, _VECTORS = "examples.json", "examples.safetensors"
+
+
+@dataclasses.dataclass(frozen=True)
+class Shot:
+  """A training question, as a prompt shows it."""
+
+  picture: str  # A digest of the file.
+  question: str
+  caption: str
+  answer: str
+
+
+def _line(reply: str) -> str:
+  return " ".join(reply.strip().split("\n")[0].split())
+
+
+def _short(reply: str) -> str:
+  return re.sub(r"[.,!]+$", "", _line(reply)).lower()
+
+
+def _block(caption: str, question: str) -> str:
+  return f"Context: {caption}\n===\nQ: {question}\nA:"
+
+
+class Proposer:
+  """Asks a model that sees the picture, and one that reads its caption."""
+
+  def __init__(
+    self,
+    config: ml_collections.ConfigDict,
+    dtype: str,
+    embedder: embedder_lib.Embedder,
+    windows: crops.Windows,
+  ) -> None:
+    self._config, self._embedder = config.model.implicit, embedder
+    self._windows = dataclasses.replace(windows, whole=True)
+    endpoint = config.knowledge.endpoint, config.knowledge.endpoint_model
+    self._seeing, self._reading = (
+      source and generators.Generator(source, dtype, endpoint, sees=sees)
+      for source, sees in ((self._config.vlm, True), (self._config.lm, False))
+    )
+    self.shots: list[Shot] = []
+    self._vectors = np.zeros((0, 0), np.float32)
+
+  def _look(self, question: records.Question) -> tuple[str, str]:
+    """Returns the caption, and the guess of the model that saw the picture."""
+    prompts = [_CAPTION] + [question.text + _BRIEFLY] * self._config.vlm_answers
+    caption, *guess = self._seeing(prompts, question.image)
+    return re.split(r"(?<=\.)\s", _line(caption))[0], _short("".join(guess))
+
+  def _keys(self, questions: Sequence[records.Question]) -> np.ndarray:
+    """Returns vectors whose products add two questions' two similarities."""
+    words = self._embedder.texts([question.text for question in questions])
+    bar = progress.bar(questions, "Encoding pictures", unit="question")
+    pictures = [self._embedder.crops(q.image, self._windows)[0] for q in bar]
+    return np.hstack([np.stack([*words]), pictures])
+
+  def learn(self, questions: Sequence[records.Question]) -> None:
+    """Takes the training questions as examples for the prompts."""
+    if self._reading and self._config.shots:
+      self.shots = [
+        Shot(
+          feature_cache.content_digest(q.image),
+          q.text,
+          self._look(q)[0],
+          accuracy.vote(q.answers),
+        )
+        for q in progress.bar(questions, "Captioning", unit="question")
+      ]
+      self._vectors = self._keys(questions)
+
+  def _nearest(self, question: records.Question, key: np.ndarray) -> list[Shot]:
+    """Returns examples, most alike first, and never the question itself."""
+    own = feature_cache.content_digest(question.image), question.text
+    found: list[Shot] = []
+    wanted = self._config.shots * self._config.prompts
+    for index in np.argsort(-self._vectors @ key, kind="stable"):
+      if len(found) == wanted:
+        break
+      shot = self.shots[index]
+      found += [shot] * ((shot.picture, shot.question) != own)
+    return found
+
+  def _read(
+    self, question: str, caption: str, shots: Sequence[Shot]
+  ) -> records.Implicit:
+    blocks = [f"{_block(s.caption, s.question)} {s.answer}\n" for s in shots]
+    prompt = "\n===\n".join([_INSTRUCTION, *blocks, _block(caption, question)])
+    answer = _short(*self._reading([prompt]))
+    why = f"{question.rstrip('?')}? {answer}. This is because"
+    return records.Implicit(answer, _line(*self._reading([why])))
+
+  def __call__(
+    self, questions: Sequence[records.Question]
+  ) -> list[tuple[records.Implicit, ...]]:
+    """Returns each question's candidates."""
+    keys = self._keys(questions) if self.shots else None
+    count, results = self._config.shots, []
+    bar = progress.bar(questions, "Proposing answers", unit="question")
+    for index, question in enumerate(bar):
+      caption, guess = self._look(question)
+      found = [records.Implicit(guess, caption)] * self._config.vlm_answers
+      shots = [] if keys is None else self._nearest(question, keys[index])
+      groups = [shots[i : i + count] for i in range(0, len(shots), count or 1)]
+      for group in (groups or [[]]) if self._reading else ():
+        found.append(self._read(question.text, caption, group))
+      results.append(tuple(found))
+    return results
+
+  def save(self, folder: pathlib.Path) -> None:
+    if self.shots:
+      files.write(folder / _SHOTS, json.dumps([*map(vars, self.shots)]))
+      weights.save({"keys": self._vectors}, folder / _VECTORS)
+
+  def reopen(self, folder: pathlib.Path) -> None:
+    if (folder / _SHOTS).exists():
+      with text.at(folder / _SHOTS):
+        self.shots = [Shot(**row) for row in text.read_json(folder / _SHOTS)]
+        self._vectors = weights.open_checkpoint([folder / _VECTORS])["keys"]()

@@ -1,0 +1,265 @@
+"""KAT as the trainer and the commands see it."""
+
+import dataclasses
+import functools
+import hashlib
+import pathlib
+from typing import Any
+
+import filelock
+from flax import linen as nn
+import jax
+import ml_collections
+import numpy as np
+
+from vlm_jax import cache
+from vlm_jax import errors
+from vlm_jax import files
+from vlm_jax.backbones import hub
+from vlm_jax.backbones import t5
+from vlm_jax.backbones import weights
+from vlm_jax.data import pipeline
+from vlm_jax.layers import precision
+from vlm_jax.reporting import progress
+from vlm_jax.tasks.kat import crops
+from vlm_jax.tasks.kat import datasets
+from vlm_jax.tasks.kat import embedder
+from vlm_jax.tasks.kat import entries as entries_lib
+from vlm_jax.tasks.kat import evaluation
+from vlm_jax.tasks.kat import implicit
+from vlm_jax.tasks.kat import index as index_lib
+from vlm_jax.tasks.kat import knowledge
+from vlm_jax.tasks.kat import passages
+from vlm_jax.tasks.kat import predictor as predictor_lib
+from vlm_jax.tasks.kat import reader as reader_lib
+from vlm_jax.tasks.kat import records
+from vlm_jax.tasks.kat import settings
+from vlm_jax.training import export
+from vlm_jax.training import protocol
+
+_SOURCES, _INDEX = "sources.json", "index"
+_JOINED_TOKENS = 256
+_MAX_ANSWER = 64
+
+
+class Kat:
+  """The reader and its sources. Nothing is fetched until it is needed."""
+
+  def __init__(
+    self,
+    config: ml_collections.ConfigDict,
+    mesh: jax.sharding.Mesh,
+    exported: pathlib.Path | None,
+  ) -> None:
+    self.config, self.mesh, self._exported = config, mesh, exported
+    self._dtype = precision.resolve(config.dtype)
+    self.embedder = embedder.Embedder(
+      config.model.retrieval.encoder, self._dtype
+    )
+    self._data = ""  # After `read`: "built-in", "real" or "with knowledge".
+    self._train: datasets.Questions = []
+
+  @functools.cached_property
+  def backbone(self) -> t5.Backbone:
+    if self._exported:
+      return t5.Backbone.reopen(self._exported)
+    return t5.fetch(self.config.model.backbone)
+
+  @functools.cached_property
+  def reader(self) -> reader_lib.Reader:
+    own, base = self.config.model, self.backbone.config
+    shape = dataclasses.replace(
+      base,
+      encoder=dataclasses.replace(base.encoder, dropout=own.dropout),
+      decoder=dataclasses.replace(base.decoder, dropout=own.dropout),
+      context_positions=own.official_context_positions,
+    )
+    return reader_lib.Reader(
+      t5.T5(shape, self.config.remat, self._dtype),
+      own.entries + settings.MAX_GUESSES,
+      own.reasoning == "pooled",
+    )
+
+  @functools.cached_property
+  def packer(self) -> passages.Packer:
+    own = self.config.model
+    joined = own.reasoning == "none"
+    limit = max(own.passage_tokens, _JOINED_TOKENS * joined)
+    return passages.Packer(
+      self.backbone.tokenizer, own.markers, limit, joined, own.official_passages
+    )
+
+  def write_index(
+    self, folder: pathlib.Path, entries: list[entries_lib.Entry], **about: Any
+  ) -> None:
+    index_lib.write(
+      folder,
+      entries,
+      self.embedder.texts([*map(records.sentence, entries)]),
+      encoder=self.embedder.source,
+      fingerprint=self.embedder.fingerprint,
+      **about,
+    )
+
+  def _built_in_index(self) -> pathlib.Path:
+    from vlm_jax.tasks.kat.datasets import rendered  # Imports TFDS.
+
+    entries = rendered.knowledge()
+    identity = repr((entries, self.embedder.fingerprint, self._dtype))
+    home = cache.folder("indexes")
+    folder = home / hashlib.sha256(identity.encode()).hexdigest()[:16]
+    with filelock.FileLock(home / ".lock"):
+      if not folder.exists():
+        self.write_index(folder, entries, built_in=True)
+    return folder
+
+  def _index(self) -> index_lib.Index | None:
+    """Returns the named index, else the model's, else the built-in data's."""
+    if named := self.config.knowledge.index:
+      return index_lib.Index(pathlib.Path(named).expanduser())
+    if self._exported and (self._exported / _INDEX).exists():
+      stored = index_lib.Index(self._exported / _INDEX)
+      if not (stored.about.get("built_in") and self._data == "real"):
+        return stored
+    if self._data == "built-in":
+      return index_lib.Index(self._built_in_index())
+    return None
+
+  def _generates(self) -> bool:
+    if (wanted := self.config.model.sources) != "auto":
+      return wanted in ("both", "implicit")
+    if self._exported and not self._data:
+      return bool(hub.read_config(self._exported, _SOURCES).get("implicit"))
+    return self._data != "built-in"  # No model can know its facts.
+
+  @functools.cached_property
+  def sources(self) -> knowledge.Sources:
+    config, own = self.config, self.config.model.retrieval
+    windows = crops.Windows(own.short_side, own.window, own.stride, own.whole)
+    index = proposer = None
+    if self._data != "with knowledge":
+      if config.model.sources not in ("implicit", "none"):
+        if index := self._index():
+          index.check_encoder(self.embedder.source, self.embedder.fingerprint)
+        elif config.model.sources == "auto":
+          progress.say(
+            "With no knowledge.index, only implicit knowledge is read."
+          )
+        else:
+          raise errors.UserError(
+            f"model.sources={config.model.sources} needs a knowledge.index."
+          )
+      if self._generates() or (config.model.sources == "auto" and not index):
+        proposer = implicit.Proposer(
+          config, self._dtype, self.embedder, windows
+        )
+        if self._exported:
+          proposer.reopen(self._exported)
+    return knowledge.Sources(
+      config.model, self.embedder, windows, index, proposer
+    )
+
+  def read(self, *, train: bool) -> str:
+    self._train, self.val = datasets.load(self.config.data, train=train)
+    questions = self._train + self.val
+    self._data = "with knowledge" if self.val[0].knowledge else "real"
+    if self.config.data.name in datasets.BUILT_IN:
+      self._data = "built-in"
+    digest = datasets.check(questions)
+    for question in questions:
+      self.packer.check(question.text)
+    index = self.sources.index
+    return digest + (index.about["digest"] if index else "")
+
+  def trains(self, path: str) -> bool:
+    return self.config.model.train_embeddings or path not in (
+      "embedding",
+      "head",
+    )
+
+  @functools.cached_property
+  def _layout(self) -> dict[str, jax.ShapeDtypeStruct]:
+    shapes = t5.shapes(self.reader.model)
+    return weights.layout(self.mesh, shapes, self._dtype, self.trains)
+
+  def init(self) -> protocol.Params:
+    if self._exported:
+      return export.read_weights(self._exported, self._layout)
+    model, loaded = self.reader.model, {}
+    if self.backbone.checkpoint:
+      loaded = self.backbone.load(model.config, self._layout)
+    return weights.complete(
+      lambda key, _: nn.unbox(t5.create(model, key)),
+      self._layout,
+      loaded,
+      self.config.seed,
+    )
+
+  def examples(self, params: protocol.Params) -> protocol.Examples:
+    import grain  # Slow to import, and prediction does not need it.
+
+    train, packer, seed = self._train, self.packer, self.config.seed
+    if self.sources.proposer:
+      self.sources.proposer.learn(train)
+    read = self.sources.gather(train)
+    count = max(map(len, map(packer.rows, (q.text for q in train), read)))
+    longest = max(
+      {a for q in train for a in q.answers}, key=lambda a: len(packer.target(a))
+    )
+    if (length := len(packer.target(longest))) > _MAX_ANSWER:
+      raise errors.UserError(
+        f"The answer {longest[:40]!r}... has over {_MAX_ANSWER} tokens."
+      )
+
+    def example(index: int, rng: np.random.Generator) -> dict[str, Any]:
+      question = train[index]
+      answer = question.answers[rng.integers(len(question.answers))]
+      inputs = dict(
+        packed=packer.pack(packer.rows(question.text, read[index]), count),
+        target=passages.padded(
+          packer.target(answer), pipeline.bucket(length, 4)
+        ),
+      )
+      return {"id": index, "inputs": inputs}
+
+    order = grain.MapDataset.range(len(train)).shuffle(seed).repeat()
+    return protocol.Examples(
+      order.random_map(example, seed=seed),
+      len(train),
+      lambda index: f"question {train[index].id}",
+    )
+
+  def loss(
+    self, params: protocol.Params, inputs: Any, key: jax.Array
+  ) -> protocol.Loss:
+    return self.reader.loss(params, inputs, key)
+
+  def evaluate(self, params: protocol.Params) -> protocol.Evaluation:
+    return evaluation.evaluate(self.predictor(params), self.val)
+
+  def predictor(self, params: protocol.Params) -> predictor_lib.Predictor:
+    others = (
+      export.read_weights(pathlib.Path(str(folder)).expanduser(), self._layout)
+      for folder in self.config.predict.ensemble
+    )
+    return predictor_lib.Predictor(
+      self.config.predict,
+      self.mesh,
+      self.sources,
+      self.packer,
+      self.reader,
+      [params, *others],
+    )
+
+  def save_assets(self, folder: pathlib.Path) -> None:
+    self.backbone.save(folder)
+    index, proposer = self.sources.index, self.sources.proposer
+    generates = bool(proposer) or self._data == "with knowledge"
+    files.write_json(folder / _SOURCES, {"implicit": generates})
+    if index:
+      index.copy(folder / _INDEX)
+    if proposer:
+      proposer.save(folder)
+
+
+create = Kat
