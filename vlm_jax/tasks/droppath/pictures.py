@@ -46,7 +46,8 @@ def accuracy_by_cost(rows: Sequence[Mapping[str, Any]]) -> bytes:
   axes: Any = drawing.subplots()
   costs, scores = ([row[key] for row in rows] for key in ("gflops", "top1"))
   axes.plot(costs, scores, ".", color="0.6", label="sampled")
-  named = [(f"all {row['name']}", "o", row) for row in rows if row["name"]]
+  by_name = {row["name"]: row for row in rows}
+  named = [(f"all {name}", "o", by_name[name]) for name in strategies.UNIFORM]
   for label, marker, row in [*named, ("best", "k*", rows[0])]:
     reach = np.abs(np.vstack(row["top1_interval"]) - row["top1"])
     axes.errorbar(

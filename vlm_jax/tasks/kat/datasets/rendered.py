@@ -31,6 +31,8 @@ FACTS = {
   "Which city is this shop in?": (
     "paris rome london berlin madrid tokyo boston dublin vienna sydney"
   ),
+  "Who runs this shop?": "anna ben clara david emma fred grace hal julia sam",
+  "When did it open?": "1900 1910 1920 1930 1940 1950 1960 1970 1980 1990",
 }
 
 
@@ -49,11 +51,10 @@ def _shops() -> list[tuple[str, list[str]]]:
 
 
 def knowledge() -> list[entries.Entry]:
+  wording = "shop in {1} that sells {0}, run by {2}, opened in {3}"
   return [
-    entries.Entry(
-      f"shop{i}", name, f"shop in {city.title()} that sells {goods}"
-    )
-    for i, (name, (goods, city)) in enumerate(_shops())
+    entries.Entry(f"shop{i}", name, wording.format(*facts))
+    for i, (name, facts) in enumerate(_shops())
   ]
 
 
@@ -62,7 +63,7 @@ class RenderedSigns(built_in.Rendered):
 
   VERSION = tfds.core.Version("1.0.0")
   SIZES: ClassVar = {
-    "tiny": {"train": 16, "val": 4},
+    "tiny": {"train": 8, "val": 2},
     "small": {"train": 60, "val": 30},
   }
 
