@@ -14,18 +14,23 @@ from vlm_jax.tasks.droppath import blocks
 from vlm_jax.tasks.droppath import network as network_lib
 from vlm_jax.tasks.droppath import strategies
 
-_SIZES = (32, 128)  # The bounds of a size that follows the data.
+_SIZES = (32, 160)  # The bounds of a size that follows the data.
 
 
 def get_config() -> ml_collections.ConfigDict:
   """Returns every setting; docs/settings.md explains them."""
   config = defaults.get_config()
   config.task = "droppath"
-  config.epochs = 12.0
+  config.epochs = 20.0
   config.min_steps = 200
   config.batch_size = 8
   config.eval_before = False
-  config.optimizer.rate_factors = (("/gate/", 20), ("head/", 3))
+  config.optimizer.learning_rate = 5e-4
+  config.optimizer.rate_factors = (
+    ("/gate/", 20),
+    ("/t/kernel", 2),
+    ("head/", 10),
+  )
   config.model = dict(
     backbone="timm/resnet18.a1_in1k",
     strategy="",
@@ -41,9 +46,9 @@ def get_config() -> ml_collections.ConfigDict:
     initial_drop=0.1,
     num_frames=8,
     fps=25.0,
-    stride=3,
+    stride=4,
     size=0,
-    keep_aspect=False,
+    keep_aspect=True,
   )
   config.data = dict(
     name="rendered_motion",
@@ -53,6 +58,7 @@ def get_config() -> ml_collections.ConfigDict:
     crop=0.875,
     scales=(1.0,),
     flip="auto",
+    swap_scenes=0.75,
   )
   config.loss = dict(
     ungated_epochs=2.0, weight_reg=1e-3, dropout=0.0, weight_decay=0.0
@@ -109,6 +115,7 @@ def check(config: ml_collections.ConfigDict) -> None:
   if config.model.size:
     within(config, "model.size", _SIZES[0], 1024)
   within(config, "data.holdout data.ranking_share loss.dropout", 0, 0.9)
+  within(config, "data.swap_scenes", 0, 1)
   within(config, "data.crop", 0.25, 1)
   within(config, "loss.ungated_epochs loss.weight_reg loss.weight_decay", 0)
   within(config, "search.draws", 1, 10_000)

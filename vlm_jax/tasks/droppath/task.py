@@ -21,6 +21,7 @@ from vlm_jax.tasks.droppath import architectures
 from vlm_jax.tasks.droppath import clips
 from vlm_jax.tasks.droppath import datasets
 from vlm_jax.tasks.droppath import evaluation
+from vlm_jax.tasks.droppath import examples
 from vlm_jax.tasks.droppath import inflation
 from vlm_jax.tasks.droppath import network as network_lib
 from vlm_jax.tasks.droppath import objective
@@ -143,7 +144,7 @@ class DropPath:
     self.ranking, self._val = (
       {video: probed[video] for video in part} for part in (held, data.val)
     )
-    self._train = [(video, probed[video]) for video in kept]
+    self._train = [(probed[video], self.class_id(video)) for video in kept]
     self._flips = {"auto": data.flips, "yes": True, "no": False}[
       config.data.flip
     ]
@@ -189,28 +190,9 @@ class DropPath:
       self.config.seed,
     )
 
-  def _example(self, item: tuple[int, int], rng: np.random.Generator) -> Any:
-    (place, index), config = item, self.config
-    video, source = self._train[index]
-    clip = self.cutter.at_random(
-      source, rng, config.data.crop, config.data.scales, self._flips
-    )
-    warm = place >= config.loss.ungated_epochs * len(self._train)
-    gated = warm and not config.model.strategy
-    inputs = dict(clip=clip, label=np.int32(self.class_id(video)), gated=gated)
-    return {"id": index, "inputs": inputs}
-
   def examples(self, params: protocol.Params) -> protocol.Examples:
-    import grain  # Slow to import, and prediction does not need it.
-
-    count, seed = len(self._train), self.config.seed
-    order = grain.MapDataset.range(count).shuffle(seed).repeat()
-    placed = order.map_with_index(lambda place, index: (place, index))
-    return protocol.Examples(
-      placed.random_map(self._example, seed=seed),
-      count,
-      lambda index: str(self._train[index][0].path),
-    )
+    stream = examples.Stream(self.config, self.cutter, self._train, self._flips)
+    return stream.examples()
 
   def loss(
     self, params: protocol.Params, inputs: Any, key: jax.Array
