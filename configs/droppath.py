@@ -35,7 +35,7 @@ _NETWORKS = {
 }
 _TINY = {
   "model.backbone": "tiny",
-  "min_steps": 400,
+  "min_steps": 300,
   "model.num_frames": 4,
   "data.swap_scenes": 0,
   "model.size": 32,

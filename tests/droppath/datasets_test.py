@@ -15,6 +15,7 @@ from vlm_jax.data import image
 from vlm_jax.data import video
 from vlm_jax.tasks.droppath import clips
 from vlm_jax.tasks.droppath import datasets
+from vlm_jax.tasks.droppath import examples
 from vlm_jax.tasks.droppath import metrics
 from vlm_jax.tasks.droppath.datasets import layouts
 from vlm_jax.tasks.droppath.datasets import records
@@ -167,3 +168,10 @@ def test_score_needs_every_video_but_no_video_file(tmp_path, capsys):
   file.write_text(json.dumps({"results": {"a": answer, "b": answer}}))
   [scores] = support.run(capsys, *flags)[1]
   assert (scores["top1"], scores["top5"]) == (50, 100)
+
+
+def test_swapping_the_scene_keeps_the_motion():
+  clip = np.stack(FRAMES[:3])
+  moved = examples.on_another_scene(clip, FRAMES[6], 0.5)
+  assert moved.mean((1, 2, 3)).tolist() == [50, 70, 90]
+  assert examples.on_another_scene(clip, FRAMES[2], 1) is clip

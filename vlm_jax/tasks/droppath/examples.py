@@ -10,6 +10,9 @@ import numpy as np
 from vlm_jax.tasks.droppath import clips
 from vlm_jax.training import protocol
 
+# Grey levels. Frames of one place differ by up to 30, and of two by 45 or more.
+_SAME_SCENE = 40
+
 
 def on_another_scene(
   clip: np.ndarray, still: np.ndarray, share: float
@@ -17,9 +20,12 @@ def on_another_scene(
   """Moves a clip's mean frame towards a still, and keeps its motion.
 
   From a few videos a network learns their rooms sooner than their actions.
+  Where the room is the same, this would only hide the actor.
   """
-  shift = share * (still - clip.mean(0, dtype=np.float32))
-  return np.clip(clip + shift, 0, 255).astype(np.uint8)
+  shift = still - clip.mean(0, dtype=np.float32)
+  if np.abs(shift).mean() < _SAME_SCENE:
+    return clip
+  return np.clip(clip + share * shift, 0, 255).astype(np.uint8)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -22,7 +22,7 @@ def get_config() -> ml_collections.ConfigDict:
   config = defaults.get_config()
   config.task = "droppath"
   config.epochs = 20.0
-  config.min_steps = 200
+  config.min_steps = 240
   config.batch_size = 8
   config.eval_before = False
   config.optimizer.learning_rate = 5e-4

@@ -113,6 +113,7 @@ class DropPath:
       if self.exported:
         progress.say("These classes are new, so the classifier starts afresh.")
       self.facts.classes, self._new_classes = sorted(named.values()), True
+      self.facts.size = 0
 
   def read(self, *, train: bool, search: bool = False) -> str:
     config, facts = self.config, self.facts
@@ -164,13 +165,11 @@ class DropPath:
     config = self.network.config
     if self.exported:
       stored = export.open_weights(self.exported)
-      wanted = [
-        p for p in layout if not (self._new_classes and p in _CLASSIFIER)
-      ]
-      weights.check_names(stored.keys() & wanted, set(wanted))
-      if self.facts.strategy == self.config.model.strategy:
-        return {path: stored[path] for path in wanted}
-      return pruning.prune(stored, config, wanted)
+      new = {*_CLASSIFIER} if self._new_classes else set()
+      if self.facts.strategy != self.config.model.strategy:
+        stored = pruning.prune(stored, config, layout)
+      weights.check_names(stored.keys(), layout.keys())
+      return {path: read for path, read in stored.items() if path not in new}
     if self._backbone.checkpoint is None:
       return {}
     template = inflation.inflate(
