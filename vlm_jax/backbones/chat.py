@@ -4,12 +4,10 @@ from collections.abc import Sequence
 import functools
 from typing import Any
 
-from flax import linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vlm_jax import sharding
 from vlm_jax.backbones import generation
 from vlm_jax.backbones import pretrained
 from vlm_jax.backbones import video_llm
@@ -64,17 +62,16 @@ class Chat:
     self.side = self._config.vision.image_size
     model = video_llm.VideoLLM(self._config, dtype=dtype)
 
-    def create(key: jax.Array, _: Any = None) -> dict[str, Any]:
+    def create(key: jax.Array) -> dict[str, Any]:
       frames = jnp.zeros((1, self.side, self.side, 3))
       variables = model.init(key, jnp.zeros(1, int), frames, _PICTURE)
       return weights.flatten(variables["params"])
 
-    mesh = sharding.make_mesh(devices=jax.local_devices()[:1])
-    shapes = jax.eval_shape(create, jax.random.key(0))
-    layout = weights.layout(mesh, shapes, dtype)
-    params = weights.load(backbone.checkpoint or {}, backbone.table, layout)
-    params = weights.complete(
-      lambda *a: nn.unbox(create(*a)), layout, params, 0
+    read = functools.partial(
+      weights.load, backbone.checkpoint or {}, backbone.table
+    )
+    params = weights.on_one_device(
+      create, dtype, read if backbone.checkpoint else None
     )
     [stop] = self._ids(self._config.chat.stop)
     self._run = functools.partial(

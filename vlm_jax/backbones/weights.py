@@ -6,6 +6,7 @@ import functools
 import pathlib
 from typing import Any
 
+from flax import linen as nn
 from flax import traverse_util
 import jax
 import jax.numpy as jnp
@@ -167,6 +168,19 @@ def complete(
   # This generator compiles many times faster than the default one.
   key = jax.random.key(seed, impl="rbg")
   return loaded | jax.jit(wanted, out_shardings=shardings)(key, loaded)
+
+
+def on_one_device(
+  create: Callable[[jax.Array], Mapping[str, Any]],
+  dtype: str,
+  read: Callable[[Any], dict[str, jax.Array]] | None,
+) -> dict[str, jax.Array]:
+  """Returns a frozen model's parameters, from `read(layout)` or at random."""
+  mesh = sharding.make_mesh(devices=jax.local_devices()[:1])
+  placed = layout(mesh, jax.eval_shape(create, jax.random.key(0)), dtype)
+  if read:
+    return read(placed)
+  return complete(lambda key, _: nn.unbox(create(key)), placed, {}, 0)
 
 
 def dump(

@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> Iterator[dict]:
   index.check_output(folder)
   inputs = [pathlib.Path(name).expanduser() for name in args.input]
   entries = entries_lib.read(inputs, own.roots, own.instances)
-  task.write_index(folder, entries)
+  index.encode(folder, entries, task.embedder)
   yield dict(
     output=str(folder), entries=len(entries), encoder=task.embedder.source
   )

@@ -5,11 +5,9 @@ import functools
 import pathlib
 from typing import Any
 
-from flax import linen as nn
 import jax
 import numpy as np
 
-from vlm_jax import sharding
 from vlm_jax.backbones import clip
 from vlm_jax.backbones import dual_encoder
 from vlm_jax.backbones import hub
@@ -28,7 +26,7 @@ class Embedder:
   """Reads no weights until something is missing from the cache."""
 
   def __init__(self, source: str, dtype: str) -> None:
-    self.source, self._dtype = source, dtype
+    self.source, self.dtype = source, dtype
 
   @functools.cached_property
   def fingerprint(self) -> str:
@@ -45,18 +43,15 @@ class Embedder:
   @functools.cached_property
   def _params(self) -> dict[str, Any]:
     backbone = self._backbone
-    mesh = sharding.make_mesh(devices=jax.local_devices()[:1])
-    layout = weights.layout(
-      mesh, dual_encoder.shapes(backbone.config), self._dtype
+    return weights.on_one_device(
+      functools.partial(dual_encoder.create, backbone.config),
+      self.dtype,
+      backbone.load_towers if backbone.checkpoint else None,
     )
-    if backbone.checkpoint:
-      return backbone.load_towers(layout)
-    create = functools.partial(dual_encoder.create, backbone.config)
-    return weights.complete(lambda key, _: nn.unbox(create(key)), layout, {}, 0)
 
   def _tower(self, module: Any, name: str, per_device: int) -> frozen.Encoder:
     own = weights.unflatten(weights.within(name, self._params))
-    apply = module(self._backbone.config, self._dtype).apply
+    apply = module(self._backbone.config, self.dtype).apply
     return frozen.Encoder(apply, {"params": own}, per_device)
 
   @functools.cached_property
@@ -85,7 +80,7 @@ class Embedder:
       for start in range(0, len(texts), _BLOCK):
         own = list(texts[start : start + _BLOCK])
         yield from feature_cache.remember(
-          ("texts", self.fingerprint, self._dtype, own),
+          ("texts", self.fingerprint, self.dtype, own),
           functools.partial(self.encode_texts, own),
         )
         bar.update(len(own))
@@ -97,5 +92,5 @@ class Embedder:
       side = self._backbone.config.vision.image_size
       return self._images(windows.cut(image.read(path), side))
 
-    key = ("crops", self.fingerprint, self._dtype, windows)
+    key = ("crops", self.fingerprint, self.dtype, windows)
     return feature_cache.fetch(path, key, compute)

@@ -5,12 +5,10 @@ import functools
 import pathlib
 from typing import Any
 
-from flax import linen as nn
 import jax
 import numpy as np
 
 from vlm_jax import errors
-from vlm_jax import sharding
 from vlm_jax.backbones import chat
 from vlm_jax.backbones import endpoint as endpoint_lib
 from vlm_jax.backbones import hub
@@ -39,11 +37,12 @@ def _seeing(source: str, dtype: str) -> Writer:
 def _blind(source: str, dtype: str) -> Writer:
   backbone = t5.fetch(source)
   model = t5.T5(backbone.config, dtype=dtype)
-  mesh = sharding.make_mesh(devices=jax.local_devices()[:1])
-  layout = weights.layout(mesh, t5.shapes(model), dtype)
-  loaded = backbone.load(model.config, layout) if backbone.checkpoint else {}
-  params = weights.complete(
-    lambda key, _: nn.unbox(t5.create(model, key)), layout, loaded, 0
+  params = weights.on_one_device(
+    functools.partial(t5.create, model),
+    dtype,
+    functools.partial(backbone.load, model.config)
+    if backbone.checkpoint
+    else None,
   )
   variables = {"params": weights.unflatten(params)}
 

@@ -54,7 +54,6 @@ class Proposer:
   def __init__(
     self,
     config: ml_collections.ConfigDict,
-    dtype: str,
     embedder: embedder_lib.Embedder,
     windows: crops.Windows,
   ) -> None:
@@ -62,7 +61,8 @@ class Proposer:
     self._windows = dataclasses.replace(windows, whole=True)
     endpoint = config.knowledge.endpoint, config.knowledge.endpoint_model
     self._seeing, self._reading = (
-      source and generators.Generator(source, dtype, endpoint, sees=sees)
+      source
+      and generators.Generator(source, embedder.dtype, endpoint, sees=sees)
       for source, sees in ((self._config.vlm, True), (self._config.lm, False))
     )
     self.shots: list[Shot] = []
@@ -100,7 +100,7 @@ class Proposer:
     own = feature_cache.content_digest(question.image), question.text
     found: list[Shot] = []
     wanted = self._config.shots * self._config.prompts
-    for index in np.argsort(-self._vectors @ key, kind="stable"):
+    for index in np.argsort(-(self._vectors @ key), kind="stable"):
       if len(found) == wanted:
         break
       shot = self.shots[index]

@@ -22,7 +22,9 @@ from vlm_jax.backbones import weights
 from vlm_jax.data import pipeline
 from vlm_jax.data import text
 from vlm_jax.layers import matmul
+from vlm_jax.tasks.kat import embedder as embedder_lib
 from vlm_jax.tasks.kat import entries as entries_lib
+from vlm_jax.tasks.kat import records
 
 FORMAT_VERSION = 1
 _ABOUT, _ENTRIES = "index.json", "entries.jsonl"
@@ -38,6 +40,18 @@ def check_output(folder: pathlib.Path) -> None:
     raise errors.UserError(
       f"{folder} holds something other than an index. Choose another --output."
     )
+
+
+def encode(
+  folder: pathlib.Path,
+  entries: Sequence[entries_lib.Entry],
+  embedder: embedder_lib.Embedder,
+  **about: Any,
+) -> None:
+  """Embeds entries, and writes their index."""
+  vectors = embedder.texts([*map(records.sentence, entries)])
+  about |= dict(encoder=embedder.source, fingerprint=embedder.fingerprint)
+  write(folder, entries, vectors, **about)
 
 
 def write(
@@ -137,9 +151,8 @@ class Index:
       for part in zip(*jax.device_get(found), strict=True)
     )
     order = np.argsort(-scores, kind="stable")[:, : min(k, start)]
-    return np.take_along_axis(scores, order, 1), np.take_along_axis(
-      rows, order, 1
-    )
+    each = np.arange(len(queries))[:, None]
+    return scores[each, order], rows[each, order]
 
   def retrieve(
     self, crops: np.ndarray, per_crop: int, count: int

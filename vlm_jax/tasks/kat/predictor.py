@@ -23,7 +23,6 @@ from vlm_jax.tasks.kat import reader as reader_lib
 from vlm_jax.tasks.kat import records
 from vlm_jax.training import protocol
 
-_CHOICE_TOKENS = 16
 _PER_DEVICE = 4  # Questions share the decoder's passes over its weights.
 
 
@@ -52,15 +51,14 @@ class Predictor:
       "packed": pipeline.stack(self.packer.pack(r, count) for r in rows)
     }
     if most := max(len(question.choices) for question, _ in group):
-      inputs["choices"] = pipeline.stack(
-        np.stack(
-          [
-            passages.padded(self.packer.target(choice), _CHOICE_TOKENS)
-            for choice in (*question.choices, *[""] * most)[:most]
-          ]
-        )
+      ids = [
+        self.packer.target(choice)
         for question, _ in group
-      )
+        for choice in (*question.choices, *[""] * most)[:most]
+      ]
+      length = pipeline.bucket(max(map(len, ids)), 16)
+      padded = [passages.padded(own, length) for own in ids]
+      inputs["choices"] = np.reshape(padded, (len(group), most, length))
     return inputs
 
   def _answer(

@@ -2,42 +2,31 @@
 
 import dataclasses
 import functools
-import hashlib
 import pathlib
 from typing import Any
 
-import filelock
 from flax import linen as nn
 import jax
 import ml_collections
 import numpy as np
 
-from vlm_jax import cache
 from vlm_jax import errors
-from vlm_jax import files
-from vlm_jax.backbones import hub
 from vlm_jax.backbones import t5
 from vlm_jax.backbones import weights
 from vlm_jax.data import pipeline
 from vlm_jax.layers import precision
-from vlm_jax.reporting import progress
-from vlm_jax.tasks.kat import crops
 from vlm_jax.tasks.kat import datasets
 from vlm_jax.tasks.kat import embedder
-from vlm_jax.tasks.kat import entries as entries_lib
 from vlm_jax.tasks.kat import evaluation
-from vlm_jax.tasks.kat import implicit
-from vlm_jax.tasks.kat import index as index_lib
 from vlm_jax.tasks.kat import knowledge
 from vlm_jax.tasks.kat import passages
 from vlm_jax.tasks.kat import predictor as predictor_lib
 from vlm_jax.tasks.kat import reader as reader_lib
-from vlm_jax.tasks.kat import records
 from vlm_jax.tasks.kat import settings
+from vlm_jax.tasks.kat import sourcing
 from vlm_jax.training import export
 from vlm_jax.training import protocol
 
-_SOURCES, _INDEX = "sources.json", "index"
 _JOINED_TOKENS = 256
 _MAX_ANSWER = 64
 
@@ -56,7 +45,7 @@ class Kat:
     self.embedder = embedder.Embedder(
       config.model.retrieval.encoder, self._dtype
     )
-    self._data = ""  # After `read`: "built-in", "real" or "with knowledge".
+    self._data = sourcing.Data.NONE
     self._train: datasets.Questions = []
 
   @functools.cached_property
@@ -89,82 +78,16 @@ class Kat:
       self.backbone.tokenizer, own.markers, limit, joined, own.official_passages
     )
 
-  def write_index(
-    self, folder: pathlib.Path, entries: list[entries_lib.Entry], **about: Any
-  ) -> None:
-    index_lib.write(
-      folder,
-      entries,
-      self.embedder.texts([*map(records.sentence, entries)]),
-      encoder=self.embedder.source,
-      fingerprint=self.embedder.fingerprint,
-      **about,
-    )
-
-  def _built_in_index(self) -> pathlib.Path:
-    from vlm_jax.tasks.kat.datasets import rendered  # Imports TFDS.
-
-    entries = rendered.knowledge()
-    identity = repr((entries, self.embedder.fingerprint, self._dtype))
-    home = cache.folder("indexes")
-    folder = home / hashlib.sha256(identity.encode()).hexdigest()[:16]
-    with filelock.FileLock(home / ".lock"):
-      if not folder.exists():
-        self.write_index(folder, entries, built_in=True)
-    return folder
-
-  def _index(self) -> index_lib.Index | None:
-    """Returns the named index, else the model's, else the built-in data's."""
-    if named := self.config.knowledge.index:
-      return index_lib.Index(pathlib.Path(named).expanduser())
-    if self._exported and (self._exported / _INDEX).exists():
-      stored = index_lib.Index(self._exported / _INDEX)
-      if not (stored.about.get("built_in") and self._data == "real"):
-        return stored
-    if self._data == "built-in":
-      return index_lib.Index(self._built_in_index())
-    return None
-
-  def _generates(self) -> bool:
-    if (wanted := self.config.model.sources) != "auto":
-      return wanted in ("both", "implicit")
-    if self._exported and not self._data:
-      return bool(hub.read_config(self._exported, _SOURCES).get("implicit"))
-    return self._data != "built-in"  # No model can know its facts.
-
   @functools.cached_property
   def sources(self) -> knowledge.Sources:
-    config, own = self.config, self.config.model.retrieval
-    windows = crops.Windows(own.short_side, own.window, own.stride, own.whole)
-    index = proposer = None
-    if self._data != "with knowledge":
-      if config.model.sources not in ("implicit", "none"):
-        if index := self._index():
-          index.check_encoder(self.embedder.source, self.embedder.fingerprint)
-        elif config.model.sources == "auto":
-          progress.say(
-            "With no knowledge.index, only implicit knowledge is read."
-          )
-        else:
-          raise errors.UserError(
-            f"model.sources={config.model.sources} needs a knowledge.index."
-          )
-      if self._generates() or (config.model.sources == "auto" and not index):
-        proposer = implicit.Proposer(
-          config, self._dtype, self.embedder, windows
-        )
-        if self._exported:
-          proposer.reopen(self._exported)
-    return knowledge.Sources(
-      config.model, self.embedder, windows, index, proposer
+    return sourcing.choose(
+      self.config, self.embedder, self._exported, self._data
     )
 
   def read(self, *, train: bool) -> str:
     self._train, self.val = datasets.load(self.config.data, train=train)
     questions = self._train + self.val
-    self._data = "with knowledge" if self.val[0].knowledge else "real"
-    if self.config.data.name in datasets.BUILT_IN:
-      self._data = "built-in"
+    self._data = sourcing.kind(self.config.data.name, self.val[0])
     digest = datasets.check(questions)
     for question in questions:
       self.packer.check(question.text)
@@ -172,10 +95,8 @@ class Kat:
     return digest + (index.about["digest"] if index else "")
 
   def trains(self, path: str) -> bool:
-    return self.config.model.train_embeddings or path not in (
-      "embedding",
-      "head",
-    )
+    is_table = path in ("embedding", "head")
+    return self.config.model.train_embeddings or not is_table
 
   @functools.cached_property
   def _layout(self) -> dict[str, jax.ShapeDtypeStruct]:
@@ -253,13 +174,7 @@ class Kat:
 
   def save_assets(self, folder: pathlib.Path) -> None:
     self.backbone.save(folder)
-    index, proposer = self.sources.index, self.sources.proposer
-    generates = bool(proposer) or self._data == "with knowledge"
-    files.write_json(folder / _SOURCES, {"implicit": generates})
-    if index:
-      index.copy(folder / _INDEX)
-    if proposer:
-      proposer.save(folder)
+    sourcing.save(self.sources, self._data, folder)
 
 
 create = Kat

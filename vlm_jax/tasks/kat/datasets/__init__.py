@@ -51,7 +51,7 @@ def load(
     if config.split == "test":
       raise errors.UserError(f"{root} has no test split.")
     held = splits.held_out(
-      {q.image for q in kept}, config.holdout, str, "pictures"
+      {q.image for q in kept}, config.holdout, lambda p: p.name, "pictures"
     )
     kept, val = (
       [q for q in kept if (q.image in held) == h] for h in (False, True)
