@@ -37,6 +37,7 @@ _TINY = {
   "model.backbone": "tiny",
   "min_steps": 300,
   "model.num_frames": 4,
+  "model.stride": 4,
   "data.swap_scenes": 0,
   "model.size": 32,
   "data.name": "rendered_motion_tiny",

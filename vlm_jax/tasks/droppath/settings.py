@@ -46,7 +46,7 @@ def get_config() -> ml_collections.ConfigDict:
     initial_drop=0.1,
     num_frames=8,
     fps=25.0,
-    stride=4,
+    stride=3,
     size=0,
     keep_aspect=True,
   )
