@@ -35,7 +35,7 @@ _NETWORKS = {
 }
 _TINY = {
   "model.backbone": "tiny",
-  "min_steps": 300,
+  "min_steps": 400,
   "model.num_frames": 4,
   "model.stride": 4,
   "data.swap_scenes": 0,

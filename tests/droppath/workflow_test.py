@@ -31,7 +31,8 @@ def _scores(folder):
 @pytest.fixture(scope="module")
 def template(tmp_path_factory):
   folder = tmp_path_factory.mktemp("droppath") / "template"
-  assert main.main([*FLAGS, f"--workdir={folder}"]) == 0
+  flags = [*FLAGS, "--config.num_steps=700", f"--workdir={folder}"]
+  assert main.main(flags) == 0
   return folder
 
 
