@@ -11,12 +11,31 @@ from typing import Any
 
 from vlm_jax.layers import precision
 
+CONFIGS = ("distime", "zegclip", "clip_rc", "droppath", "kat")
+
+
+def tiny(name: str) -> str:
+  return f"{pathlib.Path(__file__).parents[1]}/configs/{name}.py:tiny"
+
+
+def start(*flags: Any, **options: Any) -> subprocess.Popen:
+  """Starts our command line in a new process."""
+  argv = [sys.executable, "-m", "vlm_jax.main", *map(str, flags)]
+  return subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, **options)
+
 
 def command(*flags: Any) -> list[dict[str, Any]]:
-  """Runs our command line in a new process, and returns its results."""
-  argv = [sys.executable, "-m", "vlm_jax.main", *map(str, flags)]
-  done = subprocess.run(argv, stdout=subprocess.PIPE, text=True, check=True)
-  return [json.loads(line) for line in done.stdout.splitlines()]
+  """Runs it to its end, and returns its results."""
+  process = start(*flags)
+  output, _ = process.communicate()
+  if process.returncode:
+    raise subprocess.CalledProcessError(process.returncode, process.args)
+  return [json.loads(line) for line in output.splitlines()]
+
+
+def latest_checkpoint(workdir: pathlib.Path) -> int:
+  names = [path.name for path in workdir.glob("checkpoints/*")]
+  return max(map(int, filter(str.isdigit, names)), default=0)
 
 
 def read_lines(path: pathlib.Path) -> list[dict[str, Any]]:
@@ -31,7 +50,8 @@ def write_lines(path: pathlib.Path, rows: list[dict[str, Any]]) -> None:
 def report(**values: Any) -> None:
   """Prints one JSON line."""
   rounded = {
-    k: round(v, 3) if isinstance(v, float) else v for k, v in values.items()
+    k: round(v, 3) or float(f"{v:.2g}") if isinstance(v, float) else v
+    for k, v in values.items()
   }
   print(json.dumps(rounded), flush=True)
 

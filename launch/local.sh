@@ -3,5 +3,5 @@
 set -euo pipefail
 # shellcheck source=launch/venv.sh
 source "$(dirname "$0")/venv.sh"
-use_venv
+use_venv ""
 exec python -m vlm_jax.main "$@"

@@ -14,7 +14,7 @@ accelerator_extra() {
 
 use_venv() {
   local venv="${VLM_JAX_VENV:-$root/.venv}" python="${PYTHON:-python3}" extras
-  extras="$(echo "$* $(accelerator_extra)" | xargs | tr ' ' ,)"
+  extras="$(echo "$* ${VLM_JAX_EXTRAS:-} $(accelerator_extra)" | xargs | tr ' ' ,)"
   # The stamp changes with the requirements, so a second run installs nothing.
   local stamp
   stamp="$venv/.installed-$extras-$(echo "$root" | cat - "$root/setup.cfg" | cksum | tr -d ' ')"

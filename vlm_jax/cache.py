@@ -6,13 +6,18 @@ import pathlib
 import jax
 
 
-def folder(name: str) -> pathlib.Path:
-  """Returns a subfolder of `VLM_JAX_CACHE`, creating it if need be."""
+def path(name: str) -> pathlib.Path:
+  """Returns the path of a subfolder of `VLM_JAX_CACHE`."""
   home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
   root = os.environ.get("VLM_JAX_CACHE") or os.path.join(home, "vlm_jax")
-  path = pathlib.Path(root).expanduser().absolute() / name
-  path.mkdir(parents=True, exist_ok=True)
-  return path
+  return pathlib.Path(os.path.abspath(os.path.expanduser(root)), name)
+
+
+def folder(name: str) -> pathlib.Path:
+  """Returns that path, creating the folder if need be."""
+  made = path(name)
+  made.mkdir(parents=True, exist_ok=True)
+  return made
 
 
 def keep_compiled_programs() -> None:

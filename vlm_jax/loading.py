@@ -56,7 +56,7 @@ def _mesh(config: configuration.Config, train: bool) -> jax.sharding.Mesh:
   data, fsdp, tensor = mesh.devices.shape
   rows, rest = divmod(config.batch_size, config.microbatches * fsdp)
   larger = f"--config.batch_size={-(-config.batch_size // unit) * unit}"
-  if rest or config.mesh.data != -1:
+  if rest or config.mesh.data != -1 or mesh.is_multi_process:
     raise errors.UserError(
       f"A batch of {config.batch_size} does not divide into "
       f"{config.microbatches} microbatch(es) over {data * fsdp} device(s). "
@@ -75,6 +75,7 @@ def setup(
   overrides: Mapping[str, Any],
   *,
   train: bool = False,
+  with_weights: bool = True,
 ) -> Setup:
   """Resolves the settings and creates the task, reading no weights yet.
 
@@ -84,6 +85,7 @@ def setup(
       config's; without a config, it supplies the other settings too.
     overrides: Values by dotted key, applied last.
     train: Whether the mesh must suit the batch size.
+    with_weights: Whether the task will be asked for its starting weights.
   """
   if spec is None and model is None:
     raise errors.UserError("Give --model or --config.")
@@ -106,7 +108,8 @@ def setup(
   tasks.module(config.task, "settings").check(config)
   cache.keep_compiled_programs()
   mesh = _mesh(config, train)
-  task = tasks.module(config.task, "task").create(config, mesh, folder)
+  start = protocol.Start(folder, with_weights)
+  task = tasks.module(config.task, "task").create(config, mesh, start)
   return Setup(config, mesh, task)
 
 

@@ -14,6 +14,13 @@ _FLAGS: dict[str, dict[str, Any]] = {
   "config": dict(metavar="FILE.py[:VARIANT]", help="a recipe"),
   "model": dict(help="a model/ folder written by train, or a release's id"),
   "workdir": dict(help="where results go; by default under runs/"),
+  "dry_run": dict(
+    nargs="?",
+    const=0,
+    type=int,
+    metavar="DEVICES",
+    help="print a step's memory and FLOPs, here or on simulated devices",
+  ),
   "input": dict(
     action="append", metavar="PATH", help="what to read; repeatable"
   ),
@@ -50,7 +57,7 @@ _COMMANDS = {
   "train": (
     "train",
     "train, evaluate, export and report; run again, it resumes (default)",
-    "config! model workdir",
+    "config! model workdir dry_run",
   ),
   "eval": (
     "evaluate",
@@ -66,6 +73,11 @@ _COMMANDS = {
     "score",
     "score anyone's predictions on a benchmark",
     "benchmark! predictions! references!",
+  ),
+  "prepare": (
+    "prepare",
+    "pack the config's dataset as TFDS ArrayRecord",
+    "config! output!",
   ),
   "annotate": (
     "annotate",
@@ -133,15 +145,21 @@ def _parse(argv: list[str]) -> argparse.Namespace:
   return args
 
 
+def _run(args: argparse.Namespace) -> None:
+  from vlm_jax import processes  # Imports JAX, which `--help` does not need.
+
+  with processes.joined():
+    command = importlib.import_module(f"vlm_jax.commands.{args.module}")
+    for result in command.run(args):
+      print(json.dumps(result), flush=True)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
   """Runs a command, and prints its results as JSON Lines."""
   # Silences the notice that PyTorch is absent; we do not need it.
   os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
   try:
-    args = _parse(list(sys.argv[1:] if argv is None else argv))
-    command = importlib.import_module(f"vlm_jax.commands.{args.module}")
-    for result in command.run(args):
-      print(json.dumps(result), flush=True)
+    _run(_parse(list(sys.argv[1:] if argv is None else argv)))
   except (errors.UserError, OSError) as error:
     print(f"error: {error}", file=sys.stderr)
     return 2

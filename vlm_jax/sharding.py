@@ -110,8 +110,58 @@ def to_host(tree: Any) -> Any:
   return jax.tree.map(
     lambda x: (
       np.asarray(x)
-      if x.is_fully_addressable
+      if x.is_fully_addressable or x.is_fully_replicated
       else multihost_utils.process_allgather(x, tiled=True)
     ),
     tree,
   )
+
+
+def localised(mesh: shd.Mesh, params: Any) -> tuple[shd.Mesh, Any]:
+  """Returns a mesh of this process's devices, and all the weights on it.
+
+  So each process can predict at its own pace, for its own examples.
+  """
+  if not mesh.is_multi_process:
+    return mesh, params
+  devices = jax.local_devices()
+  tensor = math.gcd(mesh.shape["tensor"], len(devices))
+  fsdp = math.gcd(mesh.shape["fsdp"], len(devices) // tensor)
+  local = make_mesh(-1, fsdp, tensor, devices)
+  return local, jax.tree.map(
+    lambda x: put(to_host(x), shd.NamedSharding(local, x.sharding.spec)), params
+  )
+
+
+class Feed:
+  """Places training batches as [microbatches, rows, ...] on a mesh."""
+
+  def __init__(self, mesh: shd.Mesh, size: int, microbatches: int) -> None:
+    self._shape = (microbatches, size // microbatches)
+    self._sharding = shd.NamedSharding(
+      mesh, spec(mesh, self._shape, (None, "batch"))
+    )
+    places = np.arange(size).reshape(self._shape)
+    parts = self._sharding.addressable_devices_indices_map(self._shape)
+    # The rows of a batch that this process reads.
+    self.rows = np.unique([places[part] for part in parts.values()])
+
+  def put(self, own: Any) -> Any:
+    """Takes a tree of this process's rows, stacked."""
+    return jax.tree.map(
+      lambda x: jax.make_array_from_process_local_data(
+        self._sharding,
+        x.reshape(self._shape[0], len(x) // self._shape[0], *x.shape[1:]),
+        (*self._shape, *x.shape[1:]),
+      ),
+      own,
+    )
+
+  def layout(self, row: Any) -> Any:
+    """Returns what `put` would, as shapes, given one row."""
+    return jax.tree.map(
+      lambda x: jax.ShapeDtypeStruct(
+        (*self._shape, *x.shape), x.dtype, sharding=self._sharding
+      ),
+      jax.eval_shape(lambda: row),
+    )

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 from vlm_jax import errors
-from vlm_jax import sharding
 from vlm_jax.backbones import clip
 from vlm_jax.backbones import described
 from vlm_jax.backbones import hub
@@ -114,10 +113,12 @@ class DualEncoder:
 
   def __init__(self, backbone: Backbone, dtype: str) -> None:
     self._backbone, self.config = backbone, backbone.config
-    mesh = sharding.make_mesh(devices=jax.local_devices()[:1])
-    layout = weights.layout(mesh, shapes(self.config), dtype)
     assert backbone.checkpoint is not None
-    self.params = weights.load(backbone.checkpoint, backbone.table, layout)
+    self.params = weights.on_one_device(
+      functools.partial(create, self.config),
+      dtype,
+      functools.partial(weights.load, backbone.checkpoint, backbone.table),
+    )
     self.scale = float(np.exp(self.params["log_scale"])[0])
     self.bias = float(self.params["bias"][0]) if self.config.biases else 0.0
     self._image = image_text.ImageEncoder(self.config, dtype)

@@ -1,11 +1,15 @@
 """Finds a model's files, in a folder or on the Hugging Face Hub."""
 
+import functools
 import hashlib
 import json
 import pathlib
 from typing import Any
 
+from vlm_jax import buckets
+from vlm_jax import cache
 from vlm_jax import errors
+from vlm_jax import files
 from vlm_jax.data import feature_cache
 from vlm_jax.data import text
 
@@ -13,8 +17,21 @@ _DESCRIPTIONS = ("*.json", "*.txt", "*.model", "*.jinja")  # Never code.
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")  # The first that it has.
 
 
+def _from_bucket(source: str) -> pathlib.Path:
+  remote = buckets.path(source)
+  if (remote / "model" / "config.json").exists():  # A whole work directory.
+    remote /= "model"
+  if not buckets.names(remote):
+    raise errors.UserError(f"There is nothing at {source}.")
+  local = cache.folder("models") / buckets.fingerprint(remote)
+  files.create_folder(local, functools.partial(buckets.copy, remote))
+  return local
+
+
 def locate(source: str, *, with_weights: bool = True) -> pathlib.Path:
-  """Returns the folder of a local model, or downloads one by its hub id."""
+  """Returns a local model's folder, or fetches a bucket's or a hub id's."""
+  if buckets.holds(source):
+    return _from_bucket(source)
   if pathlib.Path(source).expanduser().is_dir():
     return pathlib.Path(source).expanduser()
   import huggingface_hub.utils  # Slow to import; a folder does not need it.

@@ -52,11 +52,11 @@ def architecture(config: dict[str, Any]) -> video_llm.Config:
   return _FAMILIES[config["model_type"]].architecture(config)
 
 
-def fetch(source: str) -> Backbone:
+def fetch(source: str, *, with_weights: bool = True) -> Backbone:
   """Opens a hub id, a folder, or "tiny" for small random weights."""
   if source == "tiny":
     return Backbone(*smolvlm.tiny())
-  folder = hub.locate(source)
+  folder = hub.locate(source, with_weights=with_weights)
   written = hub.read_config(folder)
   kind = str(written.get("model_type"))
   original = kind == "internvl_chat"
@@ -66,7 +66,9 @@ def fetch(source: str) -> Backbone:
       f"{', '.join(_FAMILIES)} and internvl_chat."
     )
   family = internvl_chat if original else _FAMILIES[kind]
-  checkpoint = family.canonical(weights.open_folder(folder))
+  checkpoint = family.canonical(
+    weights.open_folder(folder) if with_weights else {}
+  )
   with text.at(folder / "config.json"):
     config = hub.with_defaults(
       internvl_chat.native_config(written) if original else written

@@ -289,23 +289,28 @@ def _tokenizer_folder(folder: pathlib.Path) -> pathlib.Path:
   return hub.locate("google-t5/t5-small", with_weights=False)
 
 
-def fetch(source: str) -> Backbone:
+def fetch(source: str, *, with_weights: bool = True) -> Backbone:
   """Opens a hub id, a folder, or "tiny" for small random weights."""
   if source == "tiny":
     return _tiny()
-  folder = hub.locate(source)
+  folder = hub.locate(source, with_weights=with_weights)
   written = hub.read_config(folder)
   if (kind := written.get("model_type")) != "t5":
     raise errors.UserError(f"{source} has model_type {kind!r}; this needs t5.")
   with text.at(folder / "config.json"):
     config = hub.with_defaults(written)
+  stored = weights.open_folder(folder) if with_weights else {}
   # Fusion-in-Decoder checkpoints wrap the encoder and each of its blocks.
   tensors = {
     re.sub(r"^(encoder\.)\1|(?<=\d\.)module\.", r"\1", name): read
-    for name, read in weights.open_folder(folder).items()
+    for name, read in stored.items()
     if not name.endswith("embed_tokens.weight")  # Copies of shared.weight.
   }
-  config["tie_word_embeddings"] = "lm_head.weight" not in tensors
+  config["tie_word_embeddings"] = (
+    "lm_head.weight" not in tensors
+    if with_weights
+    else written.get("tie_word_embeddings", True)
+  )
   return Backbone(
     config, tokenizer.pretrained(_tokenizer_folder(folder)), tensors
   )

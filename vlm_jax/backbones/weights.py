@@ -161,7 +161,7 @@ def complete(
     return loaded
 
   def wanted(key: jax.Array, loaded: dict[str, jax.Array]) -> Any:
-    fresh = create(key, loaded)
+    fresh = nn.unbox(create(key, loaded))
     return {path: fresh[path].astype(s.dtype) for path, s in missing.items()}
 
   shardings = {path: shape.sharding for path, shape in missing.items()}
@@ -180,7 +180,7 @@ def on_one_device(
   placed = layout(mesh, jax.eval_shape(create, jax.random.key(0)), dtype)
   if read:
     return read(placed)
-  return complete(lambda key, _: nn.unbox(create(key)), placed, {}, 0)
+  return complete(lambda key, _: create(key), placed, {}, 0)
 
 
 def dump(
@@ -209,7 +209,10 @@ def save(tensors: dict[str, np.ndarray], path: pathlib.Path) -> None:
   """Writes a safetensors file with the permissions of any other new file."""
   path.touch()
   mode = path.stat().st_mode
-  safetensors.numpy.save_file(tensors, path, {"format": "pt"})
+  try:
+    safetensors.numpy.save_file(tensors, path, {"format": "pt"})
+  except safetensors.SafetensorError as error:
+    raise errors.UserError(f"Cannot write {path}: {error}.") from error
   path.chmod(mode)  # The library leaves it readable by its owner alone.
 
 

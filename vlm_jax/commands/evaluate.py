@@ -3,8 +3,8 @@
 import argparse
 from collections.abc import Iterator
 import hashlib
-import pathlib
 
+from vlm_jax import buckets
 from vlm_jax import configuration
 from vlm_jax import loading
 from vlm_jax.reporting import progress
@@ -20,9 +20,9 @@ def run(args: argparse.Namespace) -> Iterator[dict]:
     "eval", config, args.model, data=data, weights=workdir.digest(params)
   )
   tag = hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
-  folder = pathlib.Path(
+  folder = buckets.path(
     args.workdir or f"runs/{configuration.name(args.config)}_eval_{tag}"
-  ).expanduser()
+  )
   with workdir.claim(folder, identity):
     evaluation = task.evaluate(params)
     workdir.write_results(folder, config, evaluation)

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Iterator
 import pathlib
 
+from vlm_jax import buckets
 from vlm_jax import errors
 from vlm_jax import loading
 from vlm_jax.tasks.kat import entries as entries_lib
@@ -17,11 +18,11 @@ def run(args: argparse.Namespace) -> Iterator[dict]:
     raise errors.UserError(
       "`index` takes a KAT config, such as configs/kat.py."
     )
-  folder, own = pathlib.Path(args.output).expanduser(), task.config.knowledge
+  folder, own = buckets.path(args.output), task.config.knowledge
   index.check_output(folder)
   inputs = [pathlib.Path(name).expanduser() for name in args.input]
   entries = entries_lib.read(inputs, own.roots, own.instances)
-  index.encode(folder, entries, task.embedder)
+  index.encode(folder, entries, task.embedder, together=True)
   yield dict(
     output=str(folder), entries=len(entries), encoder=task.embedder.source
   )

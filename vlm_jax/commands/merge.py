@@ -2,17 +2,16 @@
 
 import argparse
 from collections.abc import Iterator
-import pathlib
 
+from vlm_jax import buckets
 from vlm_jax import errors
 from vlm_jax import files
 from vlm_jax import loading
 
 
 def run(args: argparse.Namespace) -> Iterator[dict]:
-  folder = pathlib.Path(args.output).absolute()
-  if folder.is_file() or any(folder.glob("*")):
-    raise errors.UserError(f"{folder} is not empty. Choose another --output.")
+  folder = buckets.absolute(buckets.path(args.output))
+  files.check_empty(folder)
   # Float32, because bfloat16 would round much of a small update away.
   task = loading.setup(None, args.model, {"dtype": "float32"}).task
   if not hasattr(task, "save_merged"):

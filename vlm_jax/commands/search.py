@@ -6,6 +6,7 @@ import pathlib
 import shlex
 import sys
 
+from vlm_jax import buckets
 from vlm_jax import configuration
 from vlm_jax import errors
 from vlm_jax import loading
@@ -33,7 +34,7 @@ def run(args: argparse.Namespace) -> Iterator[dict]:
   identity = workdir.describe(
     "search", config, model, data=data, weights=workdir.digest(params)
   )
-  folder = pathlib.Path(args.workdir or f"runs/{name}_search").expanduser()
+  folder = buckets.path(args.workdir or f"runs/{name}_search")
   with workdir.claim(folder, identity):
     rows, evaluation = search.run(task, params, folder)
   yield from rows

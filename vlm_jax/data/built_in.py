@@ -17,6 +17,16 @@ def blob() -> Any:
   return tfds.features.Tensor(shape=(), dtype=np.str_)
 
 
+def build(builder: Any) -> None:
+  """Writes a builder's shards, unless they exist."""
+  # TFDS prints to both streams, and standard output is for results.
+  quiet = io.StringIO()
+  with contextlib.redirect_stdout(quiet), contextlib.redirect_stderr(quiet):
+    builder.download_and_prepare(
+      download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
+
+
 class Rendered(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
   """A dataset that draws its own examples, in several sizes.
 
@@ -60,15 +70,7 @@ class Rendered(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type
   def rows(cls, size: str, split: str) -> list[dict[str, Any]]:
     """Returns a split's rows in the order of their "name"."""
     home = cache.folder("datasets")
-    # TFDS prints to both streams, and standard output is for results.
-    quiet = io.StringIO()
-    with (
-      filelock.FileLock(home / ".lock"),
-      contextlib.redirect_stdout(quiet),
-      contextlib.redirect_stderr(quiet),
-    ):
+    with filelock.FileLock(home / ".lock"):
       builder = cls(config=size, data_dir=home, file_format="array_record")
-      builder.download_and_prepare(
-        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-      )
+      build(builder)
       return sorted(builder.as_data_source(split), key=lambda row: row["name"])

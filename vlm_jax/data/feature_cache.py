@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 import contextlib
+import functools
 import hashlib
 import json
 import pathlib
@@ -13,6 +14,7 @@ import safetensors.numpy
 
 from vlm_jax import cache
 from vlm_jax import files
+from vlm_jax.data import packed
 
 # Raise this when a change of code changes the features.
 _VERSION = 1
@@ -68,11 +70,15 @@ def fetch(
   return remember((*identity(path), key), compute)
 
 
-def content_digest(path: pathlib.Path) -> str:
-  """Returns a fingerprint of a file, which is read once until it changes."""
-
+@functools.lru_cache(2**16)
+def _content_digest(path: pathlib.Path, state: tuple) -> str:
   def compute() -> str:
-    with path.open("rb") as file:
+    with packed.open_file(path) as file:
       return hashlib.file_digest(file, "sha256").hexdigest()
 
-  return remember_json(("content", identity(path)), compute)
+  return remember_json(("content", state), compute)
+
+
+def content_digest(path: pathlib.Path) -> str:
+  """Returns a fingerprint of a file, which is read once until it changes."""
+  return _content_digest(path, identity(path))

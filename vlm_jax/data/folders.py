@@ -9,6 +9,7 @@ from typing import Any
 import unicodedata
 
 from vlm_jax import errors
+from vlm_jax.data import packed
 
 
 def data_root(
@@ -27,7 +28,7 @@ def data_root(
     raise errors.UserError(
       f"data.name is {name!r}; use one of {', '.join([*readers, *built_in])}."
     )
-  folder = pathlib.Path(root).expanduser()
+  folder = packed.root(root)
   if not (root and folder.is_dir()):
     raise errors.UserError(
       f"data.root is {root!r}; set it to the folder of the {name} data."
@@ -36,9 +37,9 @@ def data_root(
 
 
 def list_files(
-  root: pathlib.Path, suffixes: frozenset[str]
+  root: pathlib.Path, suffixes: frozenset[str] | None = None
 ) -> list[pathlib.Path]:
-  """Lists the files of some kinds at any depth, hidden ones aside."""
+  """Lists all files, or some kinds, at any depth, hidden ones aside."""
   found, seen = [], set()
   for folder, subfolders, names in os.walk(root, followlinks=True):
     seen.add(os.path.realpath(folder))
@@ -50,7 +51,8 @@ def list_files(
     found += [
       pathlib.Path(folder, name)
       for name in sorted(names)
-      if name[0] != "." and os.path.splitext(name)[1].lower() in suffixes
+      if name[0] != "."
+      and (not suffixes or os.path.splitext(name)[1].lower() in suffixes)
     ]
   return found
 

@@ -18,8 +18,16 @@ def images_per_device(size: int) -> int:
   return min(1 << count.bit_length() - 1, 16)
 
 
+def _ones(encode: Callable, *args: Any) -> np.ndarray:
+  result = jax.eval_shape(encode, *args)
+  return np.ones(result.shape, result.dtype)
+
+
 class Encoder:
-  """A function of frozen weights and a batch, compiled for one batch size."""
+  """A function of frozen weights and a batch, compiled for one batch size.
+
+  Given the weights' shapes alone, as in a dry run, it returns ones.
+  """
 
   def __init__(
     self,
@@ -28,11 +36,15 @@ class Encoder:
     per_device: int,
   ) -> None:
     self._mesh = sharding.make_mesh(devices=jax.local_devices())
-    self._params = jax.device_put(
-      sharding.to_host(params), sharding.replicated(self._mesh)
-    )
-    self._encode = jax.jit(encode)
+    self._encode: Callable = jax.jit(encode)
     self._chunk = per_device * self._mesh.size
+    if isinstance(jax.tree.leaves(params)[0], jax.ShapeDtypeStruct):
+      self._params = jax.tree.map(lambda x: x.update(sharding=None), params)
+      self._encode, self.digest = functools.partial(_ones, encode), "shapes"
+    else:
+      self._params = jax.device_put(
+        sharding.to_host(params), sharding.replicated(self._mesh)
+      )
 
   @functools.cached_property
   def digest(self) -> str:

@@ -12,6 +12,7 @@ from PIL import Image
 from PIL import ImageOps
 
 from vlm_jax import errors
+from vlm_jax.data import packed
 
 MAX_PIXELS = 89_000_000  # Just under where Pillow starts to warn.
 SUFFIXES = frozenset(".bmp .gif .jpeg .jpg .png .ppm .tif .tiff .webp".split())
@@ -25,7 +26,10 @@ Path = pathlib.Path | zipfile.Path
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
   try:
-    with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+    with (
+      packed.open_file(path) as file,
+      Image.open(file, formats=_FORMATS) as image,
+    ):
       if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
       yield image

@@ -1,7 +1,7 @@
 """Batches for training and for inference."""
 
 import collections
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
 import itertools
 import operator
@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from vlm_jax import processes
 from vlm_jax import sharding
+from vlm_jax.reporting import progress
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -35,14 +37,19 @@ def bucket(length: int, smallest: int) -> int:
   return -(-length // unit) * unit
 
 
-def training_batches(examples: Any, batch_size: int, step: int) -> Any:
-  """Returns an iterator over the batches of a grain dataset from a step on.
+def training_batches(
+  examples: Any, batch_size: int, steps: range, rows: np.ndarray
+) -> Any:
+  """Returns an iterator over some rows of the batches of a grain dataset.
 
   A batch depends only on its step, so a run resumes by indexing, at no cost.
   """
   import grain  # Slow to import, and prediction does not need it.
 
-  batches = examples.batch(batch_size, batch_fn=stack)[step:]
+  def read(step: int) -> Any:
+    return stack(examples[step * batch_size + row] for row in rows.tolist())
+
+  batches = grain.MapDataset.range(steps.start, steps.stop).map(read)
   options = grain.ReadOptions(_READERS, prefetch_buffer_size=2 * _READERS)
   return iter(batches.to_iter_dataset(options))
 
@@ -56,6 +63,12 @@ def ahead(read: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
       if len(started) > 2 * _READERS:
         yield started.popleft().result()
     yield from (job.result() for job in started)
+
+
+def read_all(read: Callable[[T], U], items: Sequence[T], title: str) -> list[U]:
+  """Maps in order, with every process's threads reading a share."""
+  results = processes.spread(lambda own: ahead(read, own), items)
+  return list(progress.bar(results, title, total=len(items)))
 
 
 def map_batched(

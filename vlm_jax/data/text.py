@@ -6,10 +6,12 @@ import csv
 import io
 import json
 import math
+import os
 import pathlib
 import re
 from typing import Any
 
+from vlm_jax import buckets
 from vlm_jax import errors
 
 MAX_BYTES = 4 * 2**30
@@ -17,12 +19,12 @@ MAX_BYTES = 4 * 2**30
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:\.\d*)?)")
 
 
-def read(path: pathlib.Path) -> str:
+def read(path: buckets.Path) -> str:
   """Returns UTF-8 text, without its byte-order mark and with plain newlines."""
   try:
-    if path.stat().st_size > MAX_BYTES:
+    if not buckets.holds(path) and os.path.getsize(path) > MAX_BYTES:
       raise errors.UserError(f"{path} is over the 4 GiB limit; split it.")
-    return path.read_text(encoding="utf-8-sig")
+    return io.TextIOWrapper(io.BytesIO(path.read_bytes()), "utf-8-sig").read()
   except UnicodeDecodeError as error:
     raise errors.UserError(f"{path} is not UTF-8; save it as UTF-8.") from error
   except OSError as error:
@@ -30,7 +32,7 @@ def read(path: pathlib.Path) -> str:
 
 
 @contextlib.contextmanager
-def at(place: str | pathlib.Path) -> Iterator[None]:
+def at(place: str | buckets.Path) -> Iterator[None]:
   """Turns a failure to interpret a record into an error that says where."""
   try:
     yield
@@ -64,7 +66,7 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
   return found
 
 
-def parse_json(place: str | pathlib.Path, content: str) -> Any:
+def parse_json(place: str | buckets.Path, content: str) -> Any:
   with at(place):
     try:
       return json.loads(content, object_pairs_hook=_distinct)
@@ -72,7 +74,7 @@ def parse_json(place: str | pathlib.Path, content: str) -> Any:
       raise ValueError(f"this is not valid JSON ({error})") from error
 
 
-def read_json(path: pathlib.Path) -> Any:
+def read_json(path: buckets.Path) -> Any:
   return parse_json(path, read(path))
 
 

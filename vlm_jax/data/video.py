@@ -16,6 +16,7 @@ import av
 import numpy as np
 
 from vlm_jax import errors
+from vlm_jax.data import packed
 
 MAX_PIXELS = 8192 * 8192
 MAX_SECONDS = 48 * 3600
@@ -52,7 +53,8 @@ class _Reader:
   def _open(self) -> None:
     # A playlist posing as a video must not be able to open a connection.
     options = {"protocol_whitelist": "file"}
-    self._container = av.open(str(self._path.absolute()), options=options)
+    source = packed.open_packed(self._path) or str(self._path.absolute())
+    self._container = av.open(source, "r", options=options)
     streams = [s for s in self._container.streams.video if s.cctx]
     if not streams:
       self.close()

@@ -96,7 +96,8 @@ def xla(
   if jax.default_backend() == "cpu" and large and bias is None:
     by_group = [jnp.moveaxis(x, 1, 0)[:, :, None] for x in (rows, k, v)]
     each = None if key is None else jax.random.split(key, groups)
-    out = jax.lax.map(lambda x: weigh(*x), (*by_group, each))
+    # Scoring again for the gradient is faster than storing every head's scores.
+    out = jax.lax.map(jax.checkpoint(lambda x: weigh(*x)), (*by_group, each))
     out = jnp.moveaxis(out, 0, 1)
   else:
     out = weigh(rows, k, v, key)

@@ -3,15 +3,19 @@
 from collections.abc import Mapping
 import contextlib
 import functools
-import pathlib
+import os
 import time
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import tensorboardX
+from tensorboardX import event_file_writer
+from tensorboardX import summary
+from tensorboardX.proto import event_pb2
 
+from vlm_jax import buckets
+from vlm_jax import processes
 from vlm_jax.layers import matmul
 from vlm_jax.reporting import progress
 
@@ -38,7 +42,7 @@ class Monitor(contextlib.AbstractContextManager):
 
   def __init__(
     self,
-    folder: pathlib.Path,
+    folder: buckets.Path,
     history: list[dict[str, float]],
     *,
     step: int,
@@ -50,11 +54,26 @@ class Monitor(contextlib.AbstractContextManager):
     self._num_steps = num_steps
     self._ideal_seconds = ideal_seconds
     self._window: list[Mapping[str, float]] = []
-    self._writer = tensorboardX.SummaryWriter(str(folder), purge_step=step + 1)
+    self._writer = None
+    if processes.leads():
+      folder.mkdir(parents=True, exist_ok=True)
+      # The usual writer's thread dies on a full disk, and its queue then hangs.
+      self._writer = event_file_writer.EventsWriter(
+        os.fspath(folder / "events")
+      )
+    # This hides any later points of a run that was killed.
+    restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
+    self._log(step + 1, session_log=restart)
     self._bar = progress.bar(
       None, "Training", total=num_steps, initial=step, unit="step"
     )
     self._since = time.perf_counter()
+
+  def _log(self, step: int, **content: Any) -> None:
+    if self._writer:
+      event = event_pb2.Event(wall_time=time.time(), step=step, **content)
+      self._writer.write_event(event)
+      self._writer.flush()
 
   def record(self, step: int, values: Mapping[str, float]) -> None:
     """Takes a finished step's losses, "examples" and "input_wait" seconds."""
@@ -69,11 +88,12 @@ class Monitor(contextlib.AbstractContextManager):
     point["examples_per_second"] = point.pop("examples") / seconds
     point["input_wait"] /= seconds
     point["flops_utilisation"] = self._ideal_seconds / seconds
-    for name, value in point.items():
-      self._writer.add_scalar(name, value, step)
+    scalars = [summary.scalar(*item).value[0] for item in point.items()]
+    self._log(step, summary={"value": scalars})
     self._history.append({"step": step, **point})
     self._window, self._since = [], now
 
   def __exit__(self, *_: Any) -> None:
     self._bar.close()
-    self._writer.close()
+    if self._writer:
+      self._writer.close()

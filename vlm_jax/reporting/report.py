@@ -4,13 +4,13 @@ import base64
 from collections.abc import Mapping, Sequence
 import importlib.resources
 import io
-import pathlib
 from typing import Any
 import warnings
 
 import jinja2
 from matplotlib import figure
 
+from vlm_jax import buckets
 from vlm_jax import files
 
 
@@ -35,7 +35,7 @@ def _curves(history: Sequence[Mapping[str, float]]) -> bytes:
 
 
 def write(
-  path: pathlib.Path,
+  path: buckets.Path,
   *,
   title: str,
   summary: str,

@@ -1,36 +1,51 @@
 """Saves and restores a run in progress."""
 
+from collections.abc import Iterator
 import contextlib
-import pathlib
+import os
 from typing import Any
 
 import jax
 import orbax.checkpoint as ocp
 
+from vlm_jax import buckets
+from vlm_jax import errors
 from vlm_jax.training import step as step_lib
 
 
 class Checkpoints(contextlib.AbstractContextManager):
   """The latest few states, each with notes such as the curves so far."""
 
-  def __init__(self, folder: pathlib.Path) -> None:
+  def __init__(self, folder: buckets.Path) -> None:
     self._manager = ocp.CheckpointManager(
-      folder.absolute(),
+      buckets.absolute(folder),
       options=ocp.CheckpointManagerOptions(
         max_to_keep=3, cleanup_tmp_directories=True
       ),
     )
 
+  @contextlib.contextmanager
+  def _writing(self) -> Iterator[None]:
+    """Explains a failed write, which comes to light at the next call."""
+    try:
+      yield
+    except (OSError, ValueError) as error:
+      cause = getattr(error, "strerror", None) or str(error).split("[")[0]
+      raise errors.UserError(
+        f"Cannot write a checkpoint in {os.fspath(self._manager.directory)}: "
+        f"{cause.strip()}. The earlier ones are whole; make room, and the same "
+        "command resumes."
+      ) from error
+
   def save(self, state: step_lib.State, notes: dict[str, Any]) -> None:
     """Starts a save, which appears whole or not at all."""
-    self._manager.save(
-      int(state.step),
-      args=ocp.args.Composite(
-        state=ocp.args.StandardSave(state),
-        # A copy, because the caller goes on appending while this is written.
-        notes=ocp.args.JsonSave(jax.tree.map(lambda x: x, notes)),
-      ),
+    args = ocp.args.Composite(
+      state=ocp.args.StandardSave(state),
+      # A copy, because the caller goes on appending while this is written.
+      notes=ocp.args.JsonSave(jax.tree.map(lambda x: x, notes)),
     )
+    with self._writing():
+      self._manager.save(int(state.step), args=args)
 
   def restore(
     self, like: step_lib.State
@@ -48,4 +63,5 @@ class Checkpoints(contextlib.AbstractContextManager):
     return saved["state"], saved["notes"]
 
   def __exit__(self, *_: Any) -> None:
-    self._manager.close()
+    with self._writing():
+      self._manager.close()

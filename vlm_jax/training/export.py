@@ -1,14 +1,14 @@
 """The `model/` folder: everything that prediction needs."""
 
-from collections.abc import Mapping
 import pathlib
 from typing import Any
 
-import jax
 import ml_collections
 
+from vlm_jax import buckets
 from vlm_jax import errors
 from vlm_jax import files
+from vlm_jax import processes
 from vlm_jax import sharding
 from vlm_jax.backbones import hub
 from vlm_jax.backbones import weights
@@ -21,7 +21,7 @@ _SECTIONS = ("task", "dtype", "model", "predict")
 
 
 def write(
-  folder: pathlib.Path,
+  folder: buckets.Path,
   config: ml_collections.ConfigDict,
   task: protocol.Task,
   params: protocol.Params,
@@ -29,12 +29,21 @@ def write(
   """Writes a model whole, frozen weights included, or not at all."""
   settings = config.to_dict()
   stored = {key: settings[key] for key in _SECTIONS if key in settings}
-  with files.replacing_folder(folder) as partial:
-    files.write_json(
-      partial / "config.json", {"format_version": FORMAT_VERSION, **stored}
-    )
-    weights.save(sharding.to_host(params), partial / _WEIGHTS)
-    task.save_assets(partial)
+  tensors = {}
+  for path in sorted(params):
+    whole = sharding.to_host(params[path])
+    if processes.leads():  # The others hold one tensor at a time.
+      tensors[path] = whole
+
+  def save() -> None:
+    with files.replacing_folder(folder) as partial:
+      files.write_json(
+        partial / "config.json", {"format_version": FORMAT_VERSION, **stored}
+      )
+      weights.save(tensors, partial / _WEIGHTS)
+      task.save_assets(partial)
+
+  processes.on_lead(save)
 
 
 def read_settings(folder: pathlib.Path) -> dict[str, Any] | None:
@@ -54,6 +63,6 @@ def open_weights(folder: pathlib.Path) -> weights.Checkpoint:
 
 
 def read_weights(
-  folder: pathlib.Path, layout: Mapping[str, jax.ShapeDtypeStruct]
+  folder: pathlib.Path, layout: protocol.Layout
 ) -> protocol.Params:
   return weights.load(open_weights(folder), weights.own_table(layout), layout)

@@ -10,7 +10,13 @@ from flax import struct
 import jax
 
 Params = dict[str, jax.Array]  # By path, as in "decoder/norm/scale".
+Layout = Mapping[str, jax.ShapeDtypeStruct]  # Each with its sharding.
 Path = str | os.PathLike
+
+
+def listed(given: Any) -> list[Any]:
+  """Returns a list, of one path or text or of several."""
+  return [given] if isinstance(given, str | os.PathLike) else list(given)
 
 
 @struct.dataclass
@@ -32,6 +38,8 @@ class Examples:
   dataset: Any
   per_epoch: int
   describe: Callable[[int], str]  # Names an id for the user.
+  # Fills caches before the first step. The stream must work without it.
+  warm: Callable[[], None] = lambda: None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,15 +67,26 @@ class Predictor(Protocol):
     """Returns what the `predict` command prints."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Start:
+  """What a task starts from."""
+
+  exported: pathlib.Path | None = None  # A model, in place of the backbone.
+  with_weights: bool = True  # If not, `init` is never called: fetch none.
+
+
 class Task(Protocol):
   """One paper's model, data and scores.
 
-  `tasks/NAME/task.py` has a function `create(config, mesh, model)` that returns
-  one; `model` is the folder of an exported model to start from, or None.
+  `tasks/NAME/task.py` has a function `create(config, mesh, start)` that returns
+  one. With several processes, all of them call each method.
   """
 
   def read(self, *, train: bool) -> str:
     """Reads and checks the data, before anything costly; returns its digest."""
+
+  def layout(self) -> Layout:
+    """Returns what `init` would, as shapes."""
 
   def init(self) -> Params:
     """Returns the starting weights, sharded over the mesh."""
@@ -75,8 +94,11 @@ class Task(Protocol):
   def trains(self, path: str) -> bool:
     """Returns whether a parameter is trained."""
 
-  def examples(self, params: Params) -> Examples:
-    """Returns the training stream; it may use the frozen weights."""
+  def examples(self, params: Any) -> Examples:
+    """Returns the training stream; it may use the frozen weights.
+
+    Given `layout`'s result instead, only the examples' shapes need be right.
+    """
 
   def loss(self, params: Params, inputs: Any, key: jax.Array) -> Loss:
     """A pure function of a batch of inputs."""
@@ -88,4 +110,4 @@ class Task(Protocol):
     """Wraps the weights for use."""
 
   def save_assets(self, folder: pathlib.Path) -> None:
-    """Writes what an exported model needs besides its config and weights."""
+    """Writes the rest of an exported model. Only one process calls this."""

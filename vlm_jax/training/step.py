@@ -78,23 +78,37 @@ def make_optimizer(
   )
 
 
+def _fresh(
+  optimizer: optax.GradientTransformation, seed: int, params: protocol.Params
+) -> State:
+  key = jax.random.key_data(jax.random.key(seed))
+  return State(jnp.int32(0), key, params, optimizer.init(params))
+
+
+def state_layout(
+  params: Any, optimizer: optax.GradientTransformation, mesh: jax.sharding.Mesh
+) -> State:
+  """Returns the state's shapes, with moments sharded like their weights."""
+
+  def place(path: jax.tree_util.KeyPath, x: Any) -> jax.ShapeDtypeStruct:
+    name = getattr(path[-1], "key", None)
+    where = params[name].sharding if name else sharding.replicated(mesh)
+    return x.update(sharding=where)
+
+  shapes = jax.eval_shape(functools.partial(_fresh, optimizer, 0), params)
+  return jax.tree.map_with_path(place, shapes)
+
+
 def initial_state(
   params: protocol.Params,
   optimizer: optax.GradientTransformation,
   seed: int,
   mesh: jax.sharding.Mesh,
 ) -> State:
-  """Returns the state at step 0, with moments sharded like their weights."""
-
-  def create(params: protocol.Params) -> State:
-    key = jax.random.key_data(jax.random.key(seed))
-    return State(jnp.int32(0), key, params, optimizer.init(params))
-
-  def place(path: jax.tree_util.KeyPath, _: Any) -> jax.sharding.Sharding:
-    name = getattr(path[-1], "key", None)
-    return params[name].sharding if name else sharding.replicated(mesh)
-
-  shardings = jax.tree.map_with_path(place, jax.eval_shape(create, params))
+  """Returns the state at step 0."""
+  layout = state_layout(params, optimizer, mesh)
+  shardings = jax.tree.map(lambda x: x.sharding, layout)
+  create = functools.partial(_fresh, optimizer, seed)
   return jax.jit(create, out_shardings=shardings)(params)
 
 
@@ -160,3 +174,8 @@ def make_step(
     out_shardings=(shardings, sharding.replicated(mesh)),
     donate_argnums=0,
   )
+
+
+def flops(compiled: Any, microbatches: int) -> float:
+  """Returns a device's share of a step. XLA counts a loop's body once."""
+  return compiled.cost_analysis()["flops"] * microbatches

@@ -1,9 +1,8 @@
 """The one training loop."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 import contextlib
 import math
-import pathlib
 import signal
 import threading
 import time
@@ -13,7 +12,9 @@ import jax
 import ml_collections
 import numpy as np
 
+from vlm_jax import buckets
 from vlm_jax import errors
+from vlm_jax import processes
 from vlm_jax import sharding
 from vlm_jax.data import pipeline
 from vlm_jax.layers import precision
@@ -37,6 +38,21 @@ def _termination() -> Iterator[threading.Event]:
     yield asked
 
 
+def split(task: protocol.Task, params: Mapping[str, Any]) -> tuple[dict, dict]:
+  """Returns the frozen weights and the trained ones."""
+  frozen = {path: x for path, x in params.items() if not task.trains(path)}
+  if len(frozen) == len(params):
+    raise errors.UserError("This model has nothing to train; use `eval`.")
+  return frozen, {path: x for path, x in params.items() if path not in frozen}
+
+
+def num_steps(
+  config: ml_collections.ConfigDict, examples: protocol.Examples
+) -> int:
+  steps = math.ceil(config.epochs * examples.per_epoch / config.batch_size)
+  return config.num_steps or max(steps, config.min_steps)
+
+
 class _Run:
   """A run's state, from its start or its latest checkpoint."""
 
@@ -49,36 +65,28 @@ class _Run:
   ) -> None:
     self._config, self._mesh = config, mesh
     self._examples = task.examples(params)
-    steps = config.epochs * self._examples.per_epoch / config.batch_size
-    self.num_steps = config.num_steps or max(math.ceil(steps), config.min_steps)
-    self.frozen = {k: v for k, v in params.items() if not task.trains(k)}
-    trained = {k: v for k, v in params.items() if task.trains(k)}
+    self._feed = sharding.Feed(mesh, config.batch_size, config.microbatches)
+    self.num_steps = num_steps(config, self._examples)
+    self.frozen, trained = split(task, params)
     optimizer = step_lib.make_optimizer(config.optimizer, self.num_steps)
     self.state = step_lib.initial_state(trained, optimizer, config.seed, mesh)
     self._step = step_lib.make_step(task.loss, optimizer, self.state, mesh)
     self.notes: dict[str, Any] = {"history": [], "before": None}
 
-  def _put(self, batch: Any) -> Any:
-    count = self._config.microbatches
-    inputs = jax.tree.map(
-      lambda x: x.reshape(count, len(x) // count, *x.shape[1:]), batch["inputs"]
-    )
-    return sharding.put_batch(self._mesh, inputs, (None, "batch"))
-
   def _compile(self, batch: Any) -> tuple[Any, float]:
     """Returns the step, and its seconds at the devices' full speed."""
+    inputs = self._feed.put(batch["inputs"])
     with jax.set_mesh(self._mesh):
-      lowered = self._step.lower(self.state, self.frozen, self._put(batch))
-    compiled: Any = lowered.compile()
-    # XLA counts one device's share, and a loop's body once.
-    flops = compiled.cost_analysis()["flops"] * self._config.microbatches
+      compiled = self._step.lower(self.state, self.frozen, inputs).compile()
+    flops = step_lib.flops(compiled, self._config.microbatches)
     rate = monitor_lib.matmul_rate(precision.resolve(self._config.dtype))
     return compiled, flops / rate
 
   def _read(self, step: int, values: Any, ids: np.ndarray) -> dict[str, float]:
     values = {name: float(x) for name, x in jax.device_get(values).items()}
     if not all(map(math.isfinite, values.values())):
-      names = "; ".join(map(self._examples.describe, ids[:8].tolist()))
+      each = dict.fromkeys(np.concatenate(processes.gather(ids)).tolist())
+      names = "; ".join(map(self._examples.describe, list(each)[:8]))
       raise errors.UserError(
         f"The loss or its gradient is not finite at step {step}, on {names}. "
         "That step was not saved. Lower optimizer.learning_rate or check those "
@@ -86,20 +94,25 @@ class _Run:
       )
     return values
 
-  def finish(self, store: checkpoints.Checkpoints, logs: pathlib.Path) -> None:
+  def finish(self, store: checkpoints.Checkpoints, logs: buckets.Path) -> None:
     """Runs the remaining steps."""
     start, end = int(self.state.step), self.num_steps
     if start == end:
       return
     save_every = min(self._config.checkpoint_every, max(end // 4, 1))
+    self._examples.warm()
     batches = pipeline.training_batches(
-      self._examples.dataset, self._config.batch_size, start
+      self._examples.dataset,
+      self._config.batch_size,
+      range(start, end),
+      self._feed.rows,
     )
     with contextlib.ExitStack() as stack:
       stack.callback(batches.close)
       batch = next(batches)
       train_step, ideal_seconds = self._compile(batch)
       terminated = stack.enter_context(_termination())
+      processes.gather(None)  # All have compiled, and all will hear SIGTERM.
       monitor = stack.enter_context(
         monitor_lib.Monitor(
           logs,
@@ -111,11 +124,13 @@ class _Run:
       )
       running, waited = [], 0.0
       for step in range(start + 1, end + 1):
+        # Asked before the step, so that the answer need not wait for it.
+        agreed = processes.anyone(self._mesh, terminated.is_set())
         self.state, values = train_step(
-          self.state, self.frozen, self._put(batch)
+          self.state, self.frozen, self._feed.put(batch["inputs"])
         )
         running.append((step, values | {"input_wait": waited}, batch["id"]))
-        stop = terminated.is_set()
+        stop = bool(agreed)
         save = stop or step % save_every == 0 or step == end
         # Results are read one step late, so the devices never wait for us.
         while len(running) > (0 if save else 1):
@@ -126,7 +141,7 @@ class _Run:
           progress.say(f"Saving step {step}; the same command resumes.")
           raise SystemExit(128 + signal.SIGTERM)
         asked = time.perf_counter()
-        batch = next(batches)
+        batch = next(batches, None)
         waited = time.perf_counter() - asked
 
 
@@ -135,7 +150,7 @@ def train(
   task: protocol.Task,
   params: protocol.Params,
   mesh: jax.sharding.Mesh,
-  folder: pathlib.Path,
+  folder: buckets.Path,
 ) -> protocol.Evaluation:
   """Trains or resumes in a claimed work directory, then exports and scores."""
   run = _Run(config, task, params, mesh)

@@ -5,16 +5,17 @@ import contextlib
 import hashlib
 import importlib.metadata
 import json
-import pathlib
 from typing import Any
 
 import ml_collections
 
 import vlm_jax
+from vlm_jax import buckets
 from vlm_jax import configuration
 from vlm_jax import defaults
 from vlm_jax import errors
 from vlm_jax import files
+from vlm_jax import processes
 from vlm_jax import sharding
 from vlm_jax.data import feature_cache
 from vlm_jax.data import text
@@ -45,21 +46,21 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
   ]
 
 
-def check(folder: pathlib.Path, run: Mapping[str, Any]) -> None:
+def check(folder: buckets.Path, run: Mapping[str, Any]) -> None:
   """Refuses a folder that holds anything but this run."""
   advice = "Choose another --workdir, or delete this one."
   if folder.is_file():
     raise errors.UserError(f"{folder} is a file. Choose another --workdir.")
-  if not any(folder.glob("[!.]*")):
+  if not (names := buckets.names(folder)):
     return
   path = folder / "config.json"
-  old = text.read_json(path) if path.exists() else {}
+  old = text.read_json(path) if path.name in names else {}
   if not (isinstance(old, dict) and run.keys() <= old.keys()):
     raise errors.UserError(
       f"{folder} is not empty and holds no run. Choose another --workdir."
     )
   # A run that stopped before it made anything, say at a damaged video.
-  if list(folder.glob("[!.]*")) == [path]:
+  if names == {path.name}:
     return
   if differences := _differences(old, run):
     raise errors.UserError(
@@ -89,8 +90,7 @@ def describe(
 
 
 @contextlib.contextmanager
-def claim(folder: pathlib.Path, run: Mapping[str, Any]) -> Iterator[None]:
-  """Holds the folder for this run, and records the run in it."""
+def _held(folder: buckets.Path, run: Mapping[str, Any]) -> Iterator[None]:
   check(folder, run)
   busy = (
     f"Another process is using {folder}. Wait for it, or choose another "
@@ -104,26 +104,42 @@ def claim(folder: pathlib.Path, run: Mapping[str, Any]) -> Iterator[None]:
     yield
 
 
+def claim(
+  folder: buckets.Path, run: Mapping[str, Any]
+) -> contextlib.AbstractContextManager:
+  """Holds the folder for this run, and records the run in it."""
+  for index, other in enumerate(processes.gather(run)):
+    if differences := _differences(other, run):
+      raise errors.UserError(
+        f"Process {index} has a different run from this one: {differences[0]}."
+      )
+  return processes.lead_enters(lambda: _held(folder, run))
+
+
 def write_results(
-  folder: pathlib.Path,
+  folder: buckets.Path,
   config: ml_collections.ConfigDict,
   evaluation: protocol.Evaluation,
   before: Mapping[str, float] | None = None,
   history: Sequence[Mapping[str, float]] = (),
 ) -> None:
   """Writes the metrics, the predictions and the report."""
-  files.write_json(folder / "metrics.json", evaluation.metrics)
-  for name, content in evaluation.predictions.items():
-    files.write(folder / name, content)
   scores: dict[str, Mapping[str, float]] = {"Score": evaluation.metrics}
   if before:
     scores = {"Before training": before, "After": evaluation.metrics}
-  report.write(
-    folder / "report.html",
-    title=folder.absolute().name,
-    summary=evaluation.summary,
-    scores=scores,
-    history=history,
-    pictures=evaluation.pictures(),
-    settings=dict(configuration.items(config)),
-  )
+
+  def write() -> None:
+    files.write_json(folder / "metrics.json", evaluation.metrics)
+    for name, content in evaluation.predictions.items():
+      files.write(folder / name, content)
+    report.write(
+      folder / "report.html",
+      title=buckets.absolute(folder).name,
+      summary=evaluation.summary,
+      scores=scores,
+      history=history,
+      pictures=evaluation.pictures(),
+      settings=dict(configuration.items(config)),
+    )
+
+  processes.on_lead(write)

@@ -1,6 +1,6 @@
 """Scores a model on the evaluation split, counting each record once."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 import dataclasses
 import functools
 import json
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from vlm_jax import processes
 from vlm_jax.reporting import progress
 from vlm_jax.tasks.distime import answering
 from vlm_jax.tasks.distime import caption_metrics
@@ -33,7 +34,11 @@ class _Part:
   flags: Sequence[str]
 
 
-def _paired(split: records.Split, answers: Iterable[list]) -> Answered:
+def _paired(
+  split: records.Split, answer: Callable[..., Iterable[list]], jobs: Sequence
+) -> Answered:
+  """Runs one job for each video, which gives an answer to each record."""
+  answers = processes.spread(answer, jobs)
   bar = progress.bar(answers, "Evaluating", total=len(split), unit="video")
   return [
     pair
@@ -53,7 +58,7 @@ def _score(scores: dict[str, float], name: str) -> str:
 
 def _moments(answerer: answering.Answerer, split: records.Split) -> _Part:
   jobs = [(video, [m.query for m in items]) for video, items in split.items()]
-  answered = _paired(split, answerer.ground(jobs))
+  answered = _paired(split, answerer.ground, jobs)
   scores: dict[str, float] = {}
   summary = []
   if present := [(m, answer) for m, answer in answered if m.spans]:
@@ -92,10 +97,11 @@ def _moments(answerer: answering.Answerer, split: records.Split) -> _Part:
 def _captions(
   answerer: answering.Answerer, split: records.Split, keep_order: bool
 ) -> _Part:
-  captions = zip(answerer.caption(list(split)), split.values(), strict=True)
-  answered = _paired(
-    split, ([answer] * len(items) for answer, items in captions)
-  )
+  def caption(videos: list[records.Video]) -> Iterator[list]:
+    for video, answer in zip(videos, answerer.caption(videos), strict=True):
+      yield [answer] * len(split[video])
+
+  answered = _paired(split, caption, list(split))
   said = [list(zip(a.rounded(), a.sentences, strict=True)) for _, a in answered]
   scores = caption_metrics.dense_captions(
     said,
@@ -118,7 +124,7 @@ def _captions(
 
 def _questions(answerer: answering.Answerer, split: records.Split) -> _Part:
   jobs = [(v, [(q.question, q.options) for q in qs]) for v, qs in split.items()]
-  answered = _paired(split, answerer.answer(jobs))
+  answered = _paired(split, answerer.answer, jobs)
   scores = metrics.grounded_answers(
     [answer.rounded() for _, answer in answered],
     [q.spans for q, _ in answered],
@@ -156,7 +162,7 @@ def _conversations(answerer: answering.Answerer, split: records.Split) -> _Part:
     for c in items:
       by_view.setdefault(records.View.of(video, c.clip), []).append(in_file(c))
   jobs = [(view, [c.turns[:-1] for c in cs]) for view, cs in by_view.items()]
-  answered = _paired(by_view, answerer.reply(jobs))
+  answered = _paired(by_view, answerer.reply, jobs)
 
   def words(turn: records.Turn) -> list[str]:
     return " ".join(p for p in turn if isinstance(p, str)).lower().split()

@@ -9,6 +9,7 @@ from typing import Any
 import ml_collections
 import numpy as np
 
+from vlm_jax import processes
 from vlm_jax.data import frame_features
 from vlm_jax.reporting import progress
 from vlm_jax.tasks.distime import prompts
@@ -233,8 +234,9 @@ class Stream:
 
   def _encode_all(self) -> None:
     """Fills the cache, which also finds a damaged video before training."""
-    views = dict.fromkeys(unit.view for unit in self._units)
-    for view in progress.bar(views, "Encoding frames", unit="video"):
+    views = list(dict.fromkeys(unit.view for unit in self._units))
+    own = processes.share(views) if self._data.cache_features else ()
+    for view in progress.bar(own, "Encoding frames", unit="video"):
       times = sampling.frame_times(view, self._config.model.num_frames)
       next(self._features(view.video.path, [times]))
 
@@ -242,8 +244,6 @@ class Stream:
     """Returns the endless stream; a source's weight is its passes per epoch."""
     import grain  # Slow to import, and prediction does not need it.
 
-    if self._data.cache_features:
-      self._encode_all()
     seed, streams, shares = self._config.seed, [], []
     for source, weight in enumerate(self._weights):
       own = [i for i, unit in enumerate(self._units) if unit.source == source]
@@ -254,4 +254,5 @@ class Stream:
       mixed.random_map(self._row, seed=seed),
       max(round(sum(shares)), 1),
       lambda index: self._units[index].items[0].place,
+      self._encode_all,
     )

@@ -1,6 +1,6 @@
 """Builds the model's starting weights, sharded, from wherever they come."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from flax import linen as nn
@@ -12,8 +12,6 @@ from vlm_jax.backbones import weights
 from vlm_jax.tasks.distime import model as model_lib
 from vlm_jax.tasks.distime import rows
 from vlm_jax.training import protocol
-
-Layout = Mapping[str, jax.ShapeDtypeStruct]
 
 
 def _create(model: model_lib.DisTime, key: jax.Array) -> dict[str, Any]:
@@ -38,14 +36,17 @@ def layout(
   model: model_lib.DisTime,
   mesh: jax.sharding.Mesh,
   trains: Callable[[str], bool],
-) -> Layout:
+) -> protocol.Layout:
   """Returns each parameter's shape, dtype and sharding, allocating nothing."""
   shapes = jax.eval_shape(lambda: _create(model, jax.random.key(0)))
   return weights.layout(mesh, shapes, model.backbone.dtype, trains)
 
 
 def complete(
-  model: model_lib.DisTime, shapes: Layout, loaded: protocol.Params, seed: int
+  model: model_lib.DisTime,
+  shapes: protocol.Layout,
+  loaded: protocol.Params,
+  seed: int,
 ) -> protocol.Params:
   """Adds fresh values for the parameters that were not loaded."""
 

@@ -127,8 +127,8 @@ class Predictor:
       options: The choices, to answer.
       spans: (start, end) seconds for each `{span}` of a query, to chat.
     """
-    paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-    asked = [*map(_checked, [queries] if isinstance(queries, str) else queries)]
+    paths = protocol.listed(inputs)
+    asked = [*map(_checked, protocol.listed(queries))]
     if mode not in MODES:
       raise errors.UserError(f"--mode is {mode!r}; use {', '.join(MODES)}.")
     if bool(asked) == (mode == "caption"):

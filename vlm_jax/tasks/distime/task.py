@@ -68,6 +68,9 @@ class ZeroShot(_Task):
   def _grounder(self) -> similarity.Grounder:
     return similarity.Grounder(self.config, self.config.model.backbone)
 
+  def layout(self) -> protocol.Layout:
+    return {}  # It has no training step to lay out.
+
   def init(self) -> protocol.Params:
     return self._grounder.encoder.params
 
@@ -86,17 +89,20 @@ class DisTime(_Task):
     self,
     config: ml_collections.ConfigDict,
     mesh: jax.sharding.Mesh,
-    exported: pathlib.Path | None,
+    start: protocol.Start,
   ) -> None:
     super().__init__(config, mesh)
-    self._exported = exported
+    self._exported, self._with_weights = start.exported, start.with_weights
     self._features: frame_features.FrameFeatures | None = None
 
   @functools.cached_property
   def backbone(self) -> pretrained.Backbone:
     if self._exported:
       return pretrained.Backbone.reopen(self._exported)
-    return release.adapt(pretrained.fetch(self.config.model.backbone))
+    source = self.config.model.backbone
+    return release.adapt(
+      pretrained.fetch(source, with_weights=self._with_weights)
+    )
 
   @functools.cached_property
   def model(self) -> model_lib.DisTime:
@@ -170,9 +176,12 @@ class DisTime(_Task):
       return self.config.model.train_vocabulary
     return not path.startswith("backbone/") or "/lora_" in path
 
-  def init(self) -> protocol.Params:
+  def layout(self) -> protocol.Layout:
     self.packer  # noqa: B018 - Checks the frame size before weights are read.
-    layout = parameters.layout(self.model, self.mesh, self.trains)
+    return parameters.layout(self.model, self.mesh, self.trains)
+
+  def init(self) -> protocol.Params:
+    layout = self.layout()
     if self._exported:
       return export.read_weights(self._exported, layout)
     loaded = {}
@@ -208,14 +217,16 @@ class DisTime(_Task):
     return protocol.Loss(total, terms, targets.count.sum())
 
   def engine(self, params: protocol.Params) -> engine_lib.Engine:
+    own = {k: v for k, v in params.items() if not k.startswith(_VISION)}
+    mesh, own = sharding.localised(self.mesh, own)
     return engine_lib.Engine(
       self.config,
-      self.mesh,
+      mesh,
       self.prompter,
       self.packer,
       self.features(params),
       self._programs,
-      {k: v for k, v in params.items() if not k.startswith(_VISION)},
+      own,
     )
 
   def answerer(self, params: protocol.Params) -> answering.Answerer:
@@ -240,8 +251,8 @@ class DisTime(_Task):
 def create(
   config: ml_collections.ConfigDict,
   mesh: jax.sharding.Mesh,
-  model: pathlib.Path | None,
+  start: protocol.Start,
 ) -> DisTime | ZeroShot:
   if config.model.kind == "similarity":
     return ZeroShot(config, mesh)
-  return DisTime(config, mesh, model)
+  return DisTime(config, mesh, start)

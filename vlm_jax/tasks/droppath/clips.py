@@ -12,6 +12,7 @@ import numpy as np
 
 from vlm_jax import errors
 from vlm_jax.data import image
+from vlm_jax.data import packed
 from vlm_jax.data import video
 
 ARCHIVE = "RGB_frames.zip"
@@ -28,7 +29,8 @@ def _frames(folder: pathlib.Path, stack: contextlib.ExitStack) -> list[Any]:
   found: Any = folder.iterdir()
   if (folder / ARCHIVE).is_file():
     try:
-      archive = stack.enter_context(zipfile.ZipFile(folder / ARCHIVE))
+      file = stack.enter_context(packed.open_file(folder / ARCHIVE))
+      archive = stack.enter_context(zipfile.ZipFile(file))
     except zipfile.BadZipFile as error:
       raise errors.UserError(f"{folder / ARCHIVE} is damaged.") from error
     found = (zipfile.Path(archive, name) for name in archive.namelist())

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 import itertools
 import json
 
+from vlm_jax import processes
 from vlm_jax.reporting import progress
 from vlm_jax.tasks.droppath import clips
 from vlm_jax.tasks.droppath import metrics
@@ -19,7 +20,7 @@ def evaluate(
   cutter: clips.Cutter,
   videos: Mapping[records.Video, clips.Source],
 ) -> protocol.Evaluation:
-  labels = predictor.labels(videos.values())
+  labels = processes.spread(predictor.labels, list(videos.values()))
   bar = progress.bar(labels, "Evaluating", total=len(videos), unit="video")
   results = dict(zip(videos, bar, strict=True))
   scores = metrics.summarise(

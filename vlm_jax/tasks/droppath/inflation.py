@@ -45,17 +45,17 @@ class Backbone:
   checkpoint: weights.Checkpoint | None = None
 
 
-def fetch(source: str) -> Backbone:
+def fetch(source: str, *, with_weights: bool = True) -> Backbone:
   """Opens a timm hub id or folder; an architecture's name has no weights."""
   if source in architectures.BUILDERS:
     return Backbone(source)
-  folder = hub.locate(source)
+  folder = hub.locate(source, with_weights=with_weights)
   config = hub.read_config(folder)
   with text.at(f"{source}, which must be a timm model"):
     name, pixels = config["architecture"], config["pretrained_cfg"]
     if (*pixels["mean"], *pixels["std"]) != network.MEAN + network.STD:
       raise errors.UserError(f"{source} does not scale pixels as ImageNet's.")
-  return Backbone(name, weights.open_folder(folder))
+  return Backbone(name, weights.open_folder(folder) if with_weights else None)
 
 
 def _names(table: str, ours: str = "", theirs: str = "") -> Iterator[tuple]:

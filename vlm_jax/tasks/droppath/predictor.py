@@ -86,7 +86,7 @@ class Predictor:
     extra = [*options] + ["query"] * bool(queries) + ["output"] * bool(output)
     if extra:
       raise errors.UserError(f"A DropPath model takes no {extra[0]}.")
-    given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    given = protocol.listed(inputs)
     sources = [clips.probe(pathlib.Path(name), self._fps) for name in given]
     return [
       dict(input=os.fspath(name), query=None, labels=labels)

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from vlm_jax import processes
+from vlm_jax import sharding
 from vlm_jax.reporting import progress
 from vlm_jax.tasks.droppath import clips
 from vlm_jax.tasks.droppath import metrics
@@ -41,8 +43,12 @@ def rank(
   Equal accuracies, common on a small split, are ordered by cross-entropy.
   """
   cutter = task.cutter
+  mesh, params = sharding.localised(task.mesh, params)
   run = sweep.scorer(task.network, params, chosen)
-  results = predictor.map_clips(run, cutter, videos.values(), 1, task.mesh)
+  results = processes.spread(
+    lambda own: predictor.map_clips(run, cutter, own, 1, mesh),
+    list(videos.values()),
+  )
   bar = progress.bar(results, "Ranking", total=len(videos), unit="video")
   right, loss = np.zeros(len(chosen), int), np.zeros(len(chosen))
   for video, [logits] in zip(videos, bar, strict=True):

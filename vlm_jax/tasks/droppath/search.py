@@ -3,9 +3,9 @@
 import copy
 import dataclasses
 import json
-import pathlib
 from typing import Any
 
+from vlm_jax import buckets
 from vlm_jax.tasks.droppath import pictures
 from vlm_jax.tasks.droppath import posterior
 from vlm_jax.tasks.droppath import ranking
@@ -17,14 +17,16 @@ from vlm_jax.training import workdir
 
 
 def run(
-  template: task_lib.DropPath, params: protocol.Params, folder: pathlib.Path
+  template: task_lib.DropPath, params: protocol.Params, folder: buckets.Path
 ) -> tuple[list[dict[str, Any]], protocol.Evaluation]:
   """Fills a work directory; returns the ranking, and the best one's scores."""
   proposed = ranking.propose(template, params)
   rows = ranking.rank(template, params, proposed, template.ranking)
   config = copy.deepcopy(template.config)
   config.model.strategy = rows[0]["strategy"]
-  best = task_lib.DropPath(config, template.mesh, template.exported)
+  best = task_lib.DropPath(
+    config, template.mesh, protocol.Start(template.exported)
+  )
   best.read(train=False)
   pruned = best.init()
   export.write(folder / "model", config, best, pruned)

@@ -5,13 +5,13 @@ import functools
 import pathlib
 from typing import Any
 
-from flax import linen as nn
 import jax
 import ml_collections
 import numpy as np
 
 from vlm_jax import errors
 from vlm_jax import files
+from vlm_jax import sharding
 from vlm_jax.backbones import hub
 from vlm_jax.backbones import weights
 from vlm_jax.data import folders
@@ -55,11 +55,12 @@ class DropPath:
     self,
     config: ml_collections.ConfigDict,
     mesh: jax.sharding.Mesh,
-    exported: pathlib.Path | None,
+    start: protocol.Start,
   ) -> None:
-    self.config, self.mesh, self.exported = config, mesh, exported
+    self.config, self.mesh = config, mesh
+    self.exported, self._with_weights = start.exported, start.with_weights
     self.facts, self._new_classes = Facts(), False
-    if exported:
+    if exported := start.exported:
       with text.at(exported / _FACTS):
         self.facts = Facts(**hub.read_config(exported, _FACTS))
       if self.facts.strategy not in ("", config.model.strategy):
@@ -72,7 +73,9 @@ class DropPath:
   def _backbone(self) -> inflation.Backbone:
     if self.exported:
       return inflation.Backbone(self.facts.architecture)
-    return inflation.fetch(self.config.model.backbone)
+    return inflation.fetch(
+      self.config.model.backbone, with_weights=self._with_weights
+    )
 
   @functools.cached_property
   def architecture(self) -> architectures.Architecture:
@@ -160,7 +163,7 @@ class DropPath:
       return True
     return any(part in path for part in _ADDED)
 
-  def _start(self, layout: dict[str, Any]) -> weights.Checkpoint:
+  def _start(self, layout: protocol.Layout) -> weights.Checkpoint:
     """Returns the tensors that do not start at random."""
     config = self.network.config
     if self.exported:
@@ -177,13 +180,14 @@ class DropPath:
     )
     return pruning.prune(template, config, layout)
 
+  def layout(self) -> protocol.Layout:
+    return sharding.layout(self.mesh, network_lib.shapes(self.network))
+
   def init(self) -> protocol.Params:
-    layout = weights.layout(
-      self.mesh, network_lib.shapes(self.network), "float32"
-    )
+    layout = self.layout()
     start = self._start(layout)
     return weights.complete(
-      lambda key, _: nn.unbox(network_lib.create(self.network, key)),
+      lambda key, _: network_lib.create(self.network, key),
       layout,
       weights.load(start, weights.own_table(start), layout),
       self.config.seed,
@@ -209,12 +213,13 @@ class DropPath:
     return dataclasses.replace(result, summary=result.summary + advice)
 
   def predictor(self, params: protocol.Params) -> predictor_lib.Predictor:
+    mesh, params = sharding.localised(self.mesh, params)
     return predictor_lib.Predictor(
       self.network,
       params,
       self.facts.classes,
       self.cutter,
-      self.mesh,
+      mesh,
       fps=self.config.model.fps,
       count=self.config.predict.num_clips,
     )

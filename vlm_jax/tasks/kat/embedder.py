@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from vlm_jax import processes
 from vlm_jax.backbones import clip
 from vlm_jax.backbones import dual_encoder
 from vlm_jax.backbones import hub
@@ -74,16 +75,27 @@ class Embedder:
       vectors[own] = self._texts(rows[i] for i in own)
     return vectors
 
-  def texts(self, texts: Sequence[str]) -> Iterator[np.ndarray]:
-    """Yields `encode_texts`' rows."""
+  def _cached(self, blocks: Sequence[list[str]]) -> Iterator[np.ndarray]:
+    for block in blocks:
+      yield feature_cache.remember(
+        ("texts", self.fingerprint, self.dtype, block),
+        functools.partial(self.encode_texts, block),
+      )
+
+  def texts(
+    self, texts: Sequence[str], *, together: bool = False
+  ) -> Iterator[np.ndarray]:
+    """Yields `encode_texts`' rows; every process may call it `together`."""
+    blocks = [list(texts[i : i + _BLOCK]) for i in range(0, len(texts), _BLOCK)]
+    each = (
+      processes.spread(self._cached, blocks)
+      if together
+      else self._cached(blocks)
+    )
     with progress.bar(None, "Encoding texts", total=len(texts)) as bar:
-      for start in range(0, len(texts), _BLOCK):
-        own = list(texts[start : start + _BLOCK])
-        yield from feature_cache.remember(
-          ("texts", self.fingerprint, self.dtype, own),
-          functools.partial(self.encode_texts, own),
-        )
-        bar.update(len(own))
+      for vectors in each:
+        bar.update(len(vectors))
+        yield from vectors
 
   def crops(self, path: pathlib.Path, windows: crops.Windows) -> np.ndarray:
     """Returns a unit vector for each of a picture's `windows.boxes`."""

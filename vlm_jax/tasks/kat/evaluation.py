@@ -1,10 +1,11 @@
 """Scores a model on the evaluation split."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 import json
 
 import numpy as np
 
+from vlm_jax import processes
 from vlm_jax.reporting import progress
 from vlm_jax.tasks.kat import accuracy
 from vlm_jax.tasks.kat import metrics
@@ -33,9 +34,13 @@ def _baselines(
 def evaluate(
   predictor: predictor_lib.Predictor, questions: Sequence[records.Question]
 ) -> protocol.Evaluation:
-  knowledge = predictor.sources.gather(questions)
-  read = predictor.read(questions, knowledge)
-  answers = list(progress.bar(read, "Answering", total=len(questions)))
+  def run(own: Sequence[records.Question]) -> Iterator[tuple]:
+    found = predictor.sources.gather(own)
+    return zip(found, predictor.read(own, found), strict=True)
+
+  results = processes.spread(run, questions)
+  bar = progress.bar(results, "Answering", total=len(questions))
+  knowledge, answers = zip(*bar, strict=True)
   pairs = list(zip(questions, answers, strict=True))
   scores = metrics.summarise(
     questions, [a.text for a in answers], [a.choice for a in answers]

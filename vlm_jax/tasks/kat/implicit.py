@@ -1,6 +1,6 @@
 """Implicit knowledge: what other models guess, and why."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 import dataclasses
 import json
 import pathlib
@@ -10,6 +10,7 @@ import ml_collections
 import numpy as np
 
 from vlm_jax import files
+from vlm_jax import processes
 from vlm_jax.backbones import weights
 from vlm_jax.data import feature_cache
 from vlm_jax.data import text
@@ -81,19 +82,26 @@ class Proposer:
     pictures = [self._embedder.crops(q.image, self._windows)[0] for q in bar]
     return np.hstack([np.stack([*words]), pictures])
 
+  def _examples(
+    self, questions: Sequence[records.Question]
+  ) -> Iterator[tuple[Shot, np.ndarray]]:
+    shots = [
+      Shot(
+        feature_cache.content_digest(q.image),
+        q.text,
+        self._look(q)[0],
+        accuracy.vote(q.answers),
+      )
+      for q in progress.bar(questions, "Captioning", unit="question")
+    ]
+    return zip(shots, self._keys(questions), strict=True)
+
   def learn(self, questions: Sequence[records.Question]) -> None:
-    """Takes the training questions as examples for the prompts."""
+    """Takes the training questions as examples; every process must call it."""
     if self._reading and self._config.shots:
-      self.shots = [
-        Shot(
-          feature_cache.content_digest(q.image),
-          q.text,
-          self._look(q)[0],
-          accuracy.vote(q.answers),
-        )
-        for q in progress.bar(questions, "Captioning", unit="question")
-      ]
-      self._vectors = self._keys(questions)
+      pairs = processes.spread(self._examples, questions)
+      shots, keys = zip(*pairs, strict=True)
+      self.shots, self._vectors = list(shots), np.stack(keys)
 
   def _nearest(self, question: records.Question, key: np.ndarray) -> list[Shot]:
     """Returns examples, most alike first, and never the question itself."""

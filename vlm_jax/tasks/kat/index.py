@@ -1,5 +1,6 @@
 """A knowledge index: entries, their vectors, and exact search."""
 
+import collections
 from collections.abc import Iterable, Sequence
 import functools
 import hashlib
@@ -14,8 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 
+from vlm_jax import buckets
 from vlm_jax import errors
 from vlm_jax import files
+from vlm_jax import processes
 from vlm_jax import sharding
 from vlm_jax.backbones import hub
 from vlm_jax.backbones import weights
@@ -32,30 +35,34 @@ _SHARD = 2**15
 _QUERIES = 16  # In one search.
 
 
-def check_output(folder: pathlib.Path) -> None:
+def check_output(folder: buckets.Path) -> None:
   """Refuses to replace anything but an index."""
-  ours = {_ABOUT, _ENTRIES, *(p.name for p in folder.glob("*.safetensors"))}
-  names = {path.name for path in folder.glob("*")}
-  if folder.is_file() or names and (_ABOUT not in names or names - ours):
+  names = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
+  others = {n for n in names - {_ENTRIES} if not n.endswith(".safetensors")}
+  if folder.is_file() or names and others != {_ABOUT}:
     raise errors.UserError(
       f"{folder} holds something other than an index. Choose another --output."
     )
 
 
 def encode(
-  folder: pathlib.Path,
+  folder: buckets.Path,
   entries: Sequence[entries_lib.Entry],
   embedder: embedder_lib.Embedder,
+  *,
+  together: bool = False,
   **about: Any,
 ) -> None:
-  """Embeds entries, and writes their index."""
-  vectors = embedder.texts([*map(records.sentence, entries)])
+  """Embeds entries, alone or with every process, and writes their index."""
+  vectors = embedder.texts([*map(records.sentence, entries)], together=together)
   about |= dict(encoder=embedder.source, fingerprint=embedder.fingerprint)
-  write(folder, entries, vectors, **about)
+  if processes.leads() or not together:
+    write(folder, entries, vectors, **about)
+  collections.deque(vectors, 0)  # The others only encode their shares.
 
 
 def write(
-  folder: pathlib.Path,
+  folder: buckets.Path,
   entries: Sequence[entries_lib.Entry],
   vectors: Iterable[np.ndarray],
   **about: Any,
@@ -67,7 +74,7 @@ def write(
     format_version=FORMAT_VERSION, entries=len(entries), digest=digest
   )
   rows = iter(vectors)
-  with files.replacing_folder(folder.absolute()) as partial:
+  with files.replacing_folder(folder) as partial:
     for number in range(-(-len(entries) // _SHARD)):
       shard = np.stack([*itertools.islice(rows, _SHARD)])
       weights.save({"vectors": shard}, partial / f"{number:05d}.safetensors")

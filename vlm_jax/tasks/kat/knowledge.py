@@ -16,6 +16,16 @@ from vlm_jax.tasks.kat import records
 from vlm_jax.tasks.kat import settings
 
 
+def longest(config: ml_collections.ConfigDict) -> records.Knowledge:
+  """Returns a stand-in for the most that a `model` section's reader can get."""
+  words, own = "a " * config.passage_tokens, config.implicit
+  guesses = own.vlm_answers + own.prompts * bool(own.lm)
+  return records.Knowledge(
+    (records.Explicit("", words),) * config.entries,
+    (records.Implicit("", words),) * guesses,
+  )
+
+
 @dataclasses.dataclass(frozen=True)
 class Sources:
   """Where knowledge comes from, for questions that bring none."""

@@ -123,8 +123,7 @@ class Predictor:
       options: Answers of which the likeliest is also given, as "choice".
       **others: There are none.
     """
-    given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-    asked = [queries] if isinstance(queries, str) else list(queries)
+    given, asked = protocol.listed(inputs), protocol.listed(queries)
     if others:
       raise errors.UserError(f"KAT takes no {min(others)}.")
     if not asked:

@@ -7,6 +7,7 @@ import pathlib
 import filelock
 import ml_collections
 
+from vlm_jax import buckets
 from vlm_jax import cache
 from vlm_jax import errors
 from vlm_jax import files
@@ -56,7 +57,8 @@ def _index(
 ) -> index_lib.Index | None:
   """Returns the named index, else the model's, else the built-in data's."""
   if named:
-    return index_lib.Index(pathlib.Path(named).expanduser())
+    local = pathlib.Path(named).expanduser()
+    return index_lib.Index(hub.locate(named) if buckets.holds(named) else local)
   if exported and (exported / _INDEX).exists():
     stored = index_lib.Index(exported / _INDEX)
     if not (stored.about.get("built_in") and data is Data.REAL):

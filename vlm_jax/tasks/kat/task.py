@@ -5,12 +5,14 @@ import functools
 import pathlib
 from typing import Any
 
-from flax import linen as nn
 import jax
 import ml_collections
 import numpy as np
 
 from vlm_jax import errors
+from vlm_jax import processes
+from vlm_jax import sharding
+from vlm_jax.backbones import hub
 from vlm_jax.backbones import t5
 from vlm_jax.backbones import weights
 from vlm_jax.data import pipeline
@@ -22,6 +24,7 @@ from vlm_jax.tasks.kat import knowledge
 from vlm_jax.tasks.kat import passages
 from vlm_jax.tasks.kat import predictor as predictor_lib
 from vlm_jax.tasks.kat import reader as reader_lib
+from vlm_jax.tasks.kat import records
 from vlm_jax.tasks.kat import settings
 from vlm_jax.tasks.kat import sourcing
 from vlm_jax.training import export
@@ -38,9 +41,10 @@ class Kat:
     self,
     config: ml_collections.ConfigDict,
     mesh: jax.sharding.Mesh,
-    exported: pathlib.Path | None,
+    start: protocol.Start,
   ) -> None:
-    self.config, self.mesh, self._exported = config, mesh, exported
+    self.config, self.mesh = config, mesh
+    self._exported, self._with_weights = start.exported, start.with_weights
     self._dtype = precision.resolve(config.dtype)
     self.embedder = embedder.Embedder(
       config.model.retrieval.encoder, self._dtype
@@ -52,7 +56,7 @@ class Kat:
   def backbone(self) -> t5.Backbone:
     if self._exported:
       return t5.Backbone.reopen(self._exported)
-    return t5.fetch(self.config.model.backbone)
+    return t5.fetch(self.config.model.backbone, with_weights=self._with_weights)
 
   @functools.cached_property
   def reader(self) -> reader_lib.Reader:
@@ -91,38 +95,39 @@ class Kat:
     digest = datasets.check(questions)
     for question in questions:
       self.packer.check(question.text)
-    index = self.sources.index
+    index = self.sources.index if self._with_weights else None
     return digest + (index.about["digest"] if index else "")
 
   def trains(self, path: str) -> bool:
     is_table = path in ("embedding", "head")
     return self.config.model.train_embeddings or not is_table
 
-  @functools.cached_property
-  def _layout(self) -> dict[str, jax.ShapeDtypeStruct]:
+  def layout(self) -> protocol.Layout:
     shapes = t5.shapes(self.reader.model)
     return weights.layout(self.mesh, shapes, self._dtype, self.trains)
 
   def init(self) -> protocol.Params:
+    model, layout, loaded = self.reader.model, self.layout(), {}
     if self._exported:
-      return export.read_weights(self._exported, self._layout)
-    model, loaded = self.reader.model, {}
+      return export.read_weights(self._exported, layout)
     if self.backbone.checkpoint:
-      loaded = self.backbone.load(model.config, self._layout)
+      loaded = self.backbone.load(model.config, layout)
     return weights.complete(
-      lambda key, _: nn.unbox(t5.create(model, key)),
-      self._layout,
-      loaded,
-      self.config.seed,
+      lambda key, _: t5.create(model, key), layout, loaded, self.config.seed
     )
+
+  def _training_knowledge(self) -> list[records.Knowledge]:
+    if not self._with_weights:
+      return [knowledge.longest(self.config.model)] * len(self._train)
+    if self.sources.proposer:
+      self.sources.proposer.learn(self._train)
+    return list(processes.spread(self.sources.gather, self._train))
 
   def examples(self, params: protocol.Params) -> protocol.Examples:
     import grain  # Slow to import, and prediction does not need it.
 
     train, packer, seed = self._train, self.packer, self.config.seed
-    if self.sources.proposer:
-      self.sources.proposer.learn(train)
-    read = self.sources.gather(train)
+    read = self._training_knowledge()
     count = max(map(len, map(packer.rows, (q.text for q in train), read)))
     longest = max(
       {a for q in train for a in q.answers}, key=lambda a: len(packer.target(a))
@@ -160,16 +165,12 @@ class Kat:
 
   def predictor(self, params: protocol.Params) -> predictor_lib.Predictor:
     others = (
-      export.read_weights(pathlib.Path(str(folder)).expanduser(), self._layout)
+      export.read_weights(hub.locate(str(folder)), self.layout())
       for folder in self.config.predict.ensemble
     )
+    mesh, members = sharding.localised(self.mesh, [params, *others])
     return predictor_lib.Predictor(
-      self.config.predict,
-      self.mesh,
-      self.sources,
-      self.packer,
-      self.reader,
-      [params, *others],
+      self.config.predict, mesh, self.sources, self.packer, self.reader, members
     )
 
   def save_assets(self, folder: pathlib.Path) -> None:

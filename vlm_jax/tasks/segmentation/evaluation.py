@@ -2,10 +2,12 @@
 
 import io
 import json
+from typing import Any
 import zipfile
 
 import numpy as np
 
+from vlm_jax import processes
 from vlm_jax.reporting import progress
 from vlm_jax.tasks.segmentation import colours
 from vlm_jax.tasks.segmentation import engine as engine_lib
@@ -38,16 +40,23 @@ def evaluate(
   engine: engine_lib.Engine, data: records.Dataset, *, cached: bool
 ) -> protocol.Evaluation:
   listed = names.Vocabulary(tuple(data.classes)).names
-  counts, archive = [], io.BytesIO()
-  shown: list[tuple[records.Sample, np.ndarray]] = []
+  pictured = {sample.name for sample in data.val[:_PICTURED]}
+
+  def score(sample: records.Sample) -> tuple[np.ndarray, bytes, Any]:
+    mask = engine.mask(sample.image, cached=cached)
+    return (
+      metrics.count(mask, data.labels(sample), len(listed)),
+      colours.mask_png(np.array(data.stored, np.uint16)[mask]),
+      mask if sample.name in pictured else None,
+    )
+
+  results = processes.spread(lambda own: map(score, own), data.val)
+  bar = progress.bar(results, "Evaluating", total=len(data.val), unit="image")
+  counts, masks, shown = zip(*bar, strict=True)
+  archive = io.BytesIO()
   with zipfile.ZipFile(archive, "w") as submission:
-    for sample in progress.bar(data.val, "Evaluating", unit="image"):
-      mask = engine.mask(sample.image, cached=cached)
-      counts.append(metrics.count(mask, data.labels(sample), len(listed)))
-      stored = colours.mask_png(np.array(data.stored, np.uint16)[mask])
+    for sample, stored in zip(data.val, masks, strict=True):
       submission.writestr(f"{sample.name}.png", stored)
-      if len(shown) < _PICTURED:
-        shown.append((sample, mask))
   scores = metrics.summarise(np.array(counts), data.unseen)
   iou = metrics.class_iou(np.sum(counts, 0))
   by_class = {
@@ -61,7 +70,7 @@ def evaluate(
 
     caption = "IoU by class" + "; unseen ones are orange" * bool(data.unseen)
     drawn = [(caption, pictures.class_iou(listed, iou, data.unseen))]
-    for sample, mask in shown:
+    for sample, mask in zip(data.val[:_PICTURED], shown, strict=False):
       panels = {"Image": None, "Truth": data.labels(sample), "Prediction": mask}
       picture = pictures.overlays(sample.image, panels, listed, _PANEL_PIXELS)
       drawn.append(

@@ -5,6 +5,7 @@ from typing import Any
 import ml_collections
 import numpy as np
 
+from vlm_jax import processes
 from vlm_jax.data import image
 from vlm_jax.reporting import progress
 from vlm_jax.tasks.segmentation import augment
@@ -87,18 +88,20 @@ class Stream:
       inputs["open"] = np.isin(labels, open_to)
     return {"id": index, "inputs": inputs}
 
+  def _encode_all(self) -> None:
+    own = processes.share(self._data.train) if self._cached else ()
+    for sample in progress.bar(own, "Encoding images"):
+      layout = self._images.layout(image.shape(sample.image))
+      self._images.features(sample.image, layout, cached=True)
+
   def examples(self) -> protocol.Examples:
     import grain  # Slow to import, and prediction does not need it.
 
     train, seed = self._data.train, self._config.seed
-    for sample in progress.bar(
-      train if self._cached else (), "Encoding images"
-    ):
-      layout = self._images.layout(image.shape(sample.image))
-      self._images.features(sample.image, layout, cached=True)
     order = grain.MapDataset.range(len(train)).shuffle(seed).repeat()
     return protocol.Examples(
       order.random_map(self._example, seed=seed),
       len(train),
       lambda index: str(train[index].image),
+      self._encode_all,
     )

@@ -1,6 +1,6 @@
 """Builds the model's starting weights."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 import re
 from typing import Any
 
@@ -13,8 +13,6 @@ from vlm_jax.backbones import image_text
 from vlm_jax.backbones import weights
 from vlm_jax.tasks.segmentation import model as model_lib
 from vlm_jax.training import protocol
-
-Layout = Mapping[str, jax.ShapeDtypeStruct]
 
 # At full size, a few post-norm layers make every class's query alike.
 _BRANCH = re.compile(r"head/.*/(attention/out|mlp/down)/weight")
@@ -41,7 +39,7 @@ def layout(
   side: int,
   mesh: jax.sharding.Mesh,
   trains: Callable[[str], bool],
-) -> Layout:
+) -> protocol.Layout:
   """Returns each parameter's shape, dtype and sharding, allocating nothing."""
   shapes = jax.eval_shape(lambda: _create(model, side, jax.random.key(0)))
   return weights.layout(mesh, shapes, model.dtype, trains)
@@ -69,7 +67,7 @@ def _as_released(fresh: dict[str, Any], key: jax.Array) -> dict[str, Any]:
 def complete(
   model: model_lib.Segmenter,
   side: int,
-  shapes: Layout,
+  shapes: protocol.Layout,
   loaded: protocol.Params,
   seed: int,
   *,

@@ -32,8 +32,7 @@ class Predictor:
     self._classes = classes
 
   def _vocabulary(self, queries: str | Sequence[str]) -> names.Vocabulary:
-    asked = [queries] if isinstance(queries, str) else list(queries)
-    if not (asked := asked or list(self._classes)):
+    if not (asked := protocol.listed(queries) or list(self._classes)):
       raise errors.UserError("Name each class with a --query.")
     # Alone, a class would get every pixel.
     if len(asked) == 1 and asked[0].strip().casefold() != names.BACKGROUND:
@@ -67,7 +66,7 @@ class Predictor:
 
     if options:
       raise errors.UserError(f"Segmentation takes no {min(options)}.")
-    given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    given = protocol.listed(inputs)
     vocabulary, paths = self._vocabulary(queries), [*map(pathlib.Path, given)]
     for path in paths:
       image.shape(path)  # Refuses a bad file before any work.

@@ -42,16 +42,17 @@ class Segmentation:
     self,
     config: ml_collections.ConfigDict,
     mesh: jax.sharding.Mesh,
-    exported: pathlib.Path | None,
+    start: protocol.Start,
   ) -> None:
-    self.config, self.mesh, self._exported = config, mesh, exported
+    self.config, self.mesh = config, mesh
+    self._exported, self._with_weights = start.exported, start.with_weights
     self._released = None
     self._tower: engine.Images | None = None
     self._texts: engine.Texts | None = None
     # The training data's classes, and the names of those that were taught.
     self._classes: list[str] = []
     self._trained: set[str] = set()
-    if exported:
+    if exported := start.exported:
       stored = hub.read_config(exported, _CLASSES)
       with text.at(exported / _CLASSES):
         self._classes, self._trained = stored["classes"], set(stored["trained"])
@@ -68,7 +69,7 @@ class Segmentation:
       return release.backbone(self._released, own.backbone, own.window)
     if own.backbone == "tiny":
       return dual_encoder.Backbone(*clip.tiny())
-    return dual_encoder.fetch(own.backbone)
+    return dual_encoder.fetch(own.backbone, with_weights=self._with_weights)
 
   @functools.cached_property
   def model(self) -> model_lib.Segmenter:
@@ -102,9 +103,12 @@ class Segmentation:
   def trains(self, path: str) -> bool:
     return path.startswith(("head/", "tower/prompt"))
 
+  def layout(self) -> protocol.Layout:
+    side = self.config.model.window
+    return parameters.layout(self.model, side, self.mesh, self.trains)
+
   def init(self) -> protocol.Params:
-    own, backbone = self.config.model, self.backbone
-    layout = parameters.layout(self.model, own.window, self.mesh, self.trains)
+    own, backbone, layout = self.config.model, self.backbone, self.layout()
     if self._exported:
       return export.read_weights(self._exported, layout)
     if self._released and backbone.checkpoint:

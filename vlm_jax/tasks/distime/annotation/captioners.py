@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 import functools
 import re
 
+import jax
+
 from vlm_jax import configuration
 from vlm_jax import sharding
 from vlm_jax.backbones import endpoint as endpoint_lib
@@ -13,6 +15,7 @@ from vlm_jax.tasks.distime import records
 from vlm_jax.tasks.distime import sampling
 from vlm_jax.tasks.distime import settings
 from vlm_jax.tasks.distime import task
+from vlm_jax.training import protocol
 
 Captioner = Callable[[Sequence[records.View]], Sequence[str]]
 
@@ -47,7 +50,8 @@ class Local:
         "predict.max_new_tokens": 40,
       },
     )
-    base = task.DisTime(config, sharding.make_mesh(), None)
+    mesh = sharding.make_mesh(devices=jax.local_devices())
+    base = task.DisTime(config, mesh, protocol.Start())
     return base.engine(base.init())
 
   def __call__(self, views: Sequence[records.View]) -> list[str]:

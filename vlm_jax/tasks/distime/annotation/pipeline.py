@@ -8,7 +8,9 @@ from typing import Any
 
 from vlm_jax import errors
 from vlm_jax import files
+from vlm_jax import processes
 from vlm_jax.data import folders
+from vlm_jax.data import pipeline
 from vlm_jax.data import text
 from vlm_jax.data import video as video_lib
 from vlm_jax.reporting import progress
@@ -81,31 +83,32 @@ def run(
         "Choose another --output."
       )
 
-  check_output()
-  videos = [
-    records.Video.open(p) for p in progress.bar(jobs, "Checking videos")
-  ]
-  with files.lock(parts, f"Another process is writing {output}."):
+  def rows_of(video: records.Video) -> list[dict[str, Any]]:
+    path, status = video.path.absolute(), video.path.stat()
+    key = path, status.st_size, status.st_mtime_ns, jobs[video.path], settings
+    part = parts / f"{_hash(ascii(key).encode())}.json"
+    if not part.exists():
+      files.write_json(part, label(video, jobs[video.path]))
+    return text.read_json(part)
+
+  def write(content: bytes) -> None:
+    check_output()
+    receipt(content).touch()
+    files.write(output, content)
+
+  processes.on_lead(check_output)
+  videos = pipeline.read_all(records.Video.open, list(jobs), "Checking videos")
+  parts.mkdir(parents=True, exist_ok=True)
+  busy = f"Another process is writing {output}."
+  with processes.lead_enters(lambda: files.lock(parts, busy)):
     lines: list[str] = []
-    for video in progress.bar(videos, "Labelling", unit="video"):
-      path, status = video.path.absolute(), video.path.stat()
-      key = (
-        path,
-        status.st_size,
-        status.st_mtime_ns,
-        jobs[video.path],
-        settings,
-      )
-      part = parts / f"{_hash(ascii(key).encode())}.json"
-      if not part.exists():
-        files.write_json(part, label(video, jobs[video.path]))
-      rows = text.read_json(part)
+    results = processes.spread(lambda own: map(rows_of, own), videos)
+    bar = progress.bar(results, "Labelling", total=len(videos), unit="video")
+    for video, rows in zip(videos, bar, strict=True):
+      path = video.path.absolute()
       if path.is_relative_to(output.parent):
         path = path.relative_to(output.parent)
       lines += (json.dumps({"video": str(path), **row}) + "\n" for row in rows)
       yield {"input": str(video.path), "events": len(rows)}
-    content = "".join(lines).encode()
-    check_output()
-    receipt(content).touch()
-    files.write(output, content)
+    processes.on_lead(write, "".join(lines).encode())
   progress.say(f"Wrote {len(lines)} model-labelled events to {output}.")

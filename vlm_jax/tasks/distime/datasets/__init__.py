@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 import dataclasses
+import functools
 import hashlib
 import pathlib
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import ml_collections
 
 from vlm_jax import errors
+from vlm_jax.data import packed
 from vlm_jax.data import splits
 from vlm_jax.data import text
 from vlm_jax.reporting import progress
@@ -101,9 +103,9 @@ class Source:
         f"data.root is {self.root!r}; give the folder that holds {self.name}."
       )
 
-  @property
+  @functools.cached_property
   def path(self) -> pathlib.Path:
-    return pathlib.Path(self.root).expanduser()
+    return packed.root(self.root)
 
   @property
   def folder(self) -> pathlib.Path:

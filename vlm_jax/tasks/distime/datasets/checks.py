@@ -1,12 +1,12 @@
 """Matches records with their videos, and refuses what cannot be right."""
 
 from collections.abc import Sequence
-from concurrent import futures
 import pathlib
 from typing import Any
 
 from vlm_jax import errors
 from vlm_jax.data import folders
+from vlm_jax.data import pipeline
 from vlm_jax.data import video as video_lib
 from vlm_jax.reporting import progress
 from vlm_jax.tasks.distime import records
@@ -53,6 +53,13 @@ def _aliases(name: str) -> tuple[str, ...]:
   return bare, bare.removeprefix("v_"), f"v_{bare}", f"{bare}-cam-002"
 
 
+def _opened(path: pathlib.Path) -> records.Video | errors.UserError:
+  try:
+    return records.Video.open(path)
+  except errors.UserError as error:
+    return error
+
+
 def resolve(
   items: Sequence[Any], folder: pathlib.Path, split: str, *, skip_invalid: bool
 ) -> tuple[records.Split, dict[str, int]]:
@@ -70,22 +77,20 @@ def resolve(
 
   found: records.Split = {}
   overruns = 0
-  with futures.ThreadPoolExecutor(4) as pool:
-    # A fault in the text is reported without waiting for the videos.
-    paths = [] if problems and not skip_invalid else list(by_path)
-    opened = {path: pool.submit(records.Video.open, path) for path in paths}
-    for path in progress.bar(paths, "Checking videos", unit="video"):
-      for item in by_path[path]:
-        try:
-          video = opened[path].result()
-          _check_times(item, video, split)
-        except errors.UserError as error:
-          problems.append(error)
-          continue
-        found.setdefault(video, []).append(item)
-        overruns += sum(
-          end > video.duration + _ROUNDING for _, end in item.spans
-        )
+  # A fault in the text is reported without waiting for the videos.
+  paths = [] if problems and not skip_invalid else list(by_path)
+  opened = pipeline.read_all(_opened, paths, "Checking videos")
+  for path, video in zip(paths, opened, strict=True):
+    for item in by_path[path]:
+      try:
+        if isinstance(video, errors.UserError):
+          raise video
+        _check_times(item, video, split)
+      except errors.UserError as error:
+        problems.append(error)
+        continue
+      found.setdefault(video, []).append(item)
+      overruns += sum(end > video.duration + _ROUNDING for _, end in item.spans)
 
   if problems and not (skip_invalid and found):
     setting = "train" if split == "train" else "all"

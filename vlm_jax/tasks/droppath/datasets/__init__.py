@@ -1,7 +1,6 @@
 """Opens the dataset that a config names, and cuts splits from it."""
 
 from collections.abc import Iterable, Sequence
-from concurrent import futures
 import dataclasses
 import hashlib
 
@@ -9,6 +8,7 @@ import ml_collections
 
 from vlm_jax import errors
 from vlm_jax.data import folders
+from vlm_jax.data import pipeline
 from vlm_jax.data import splits
 from vlm_jax.reporting import progress
 from vlm_jax.tasks.droppath import clips
@@ -63,10 +63,10 @@ def probe(
   videos: Sequence[records.Video], fps: float
 ) -> dict[records.Video, clips.Source]:
   """Opens every video, so that a bad one is found before any work."""
-  with futures.ThreadPoolExecutor() as pool:
-    results = pool.map(lambda v: clips.probe(v.path, fps), videos)
-    bar = progress.bar(results, "Checking videos", total=len(videos))
-    return dict(zip(videos, bar, strict=True))
+  sources = pipeline.read_all(
+    lambda video: clips.probe(video.path, fps), videos, "Checking videos"
+  )
+  return dict(zip(videos, sources, strict=True))
 
 
 def digest(probed: Iterable[tuple[records.Video, clips.Source]]) -> str:

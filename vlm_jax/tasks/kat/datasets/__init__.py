@@ -11,8 +11,8 @@ import ml_collections
 from vlm_jax import errors
 from vlm_jax.data import folders
 from vlm_jax.data import image
+from vlm_jax.data import pipeline
 from vlm_jax.data import splits
-from vlm_jax.reporting import progress
 from vlm_jax.tasks.kat import records
 from vlm_jax.tasks.kat.datasets import layouts
 
@@ -69,8 +69,10 @@ def load(
 
 def check(questions: Sequence[records.Question]) -> str:
   """Opens every picture, and returns a fingerprint of the data."""
-  total = hashlib.sha256()
-  for q in progress.bar(questions, "Checking pictures"):
-    mark = q.knowledge or (image.shape(q.image), q.image.stat().st_size)
-    total.update(ascii((q.id, q.text, q.answers, mark)).encode())
-  return total.hexdigest()
+
+  def mark(q: records.Question) -> tuple:
+    seen = q.knowledge or (image.shape(q.image), q.image.stat().st_size)
+    return q.id, q.text, q.answers, seen
+
+  marks = pipeline.read_all(mark, questions, "Checking pictures")
+  return hashlib.sha256("".join(map(ascii, marks)).encode()).hexdigest()

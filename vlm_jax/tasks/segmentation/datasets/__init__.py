@@ -1,6 +1,5 @@
 """Opens the dataset that a config names, and checks it before any training."""
 
-from concurrent import futures
 import dataclasses
 import hashlib
 import zlib
@@ -9,8 +8,8 @@ import ml_collections
 
 from vlm_jax import errors
 from vlm_jax.data import folders
+from vlm_jax.data import pipeline
 from vlm_jax.data import splits
-from vlm_jax.reporting import progress
 from vlm_jax.tasks.segmentation import names
 from vlm_jax.tasks.segmentation.datasets import layouts
 from vlm_jax.tasks.segmentation.datasets import records
@@ -69,9 +68,7 @@ def check(data: records.Dataset) -> str:
     size = sample.image.stat().st_size
     return int(labels.max()), size, zlib.crc32(labels.tobytes())
 
-  with futures.ThreadPoolExecutor() as pool:
-    results = pool.map(read, samples)
-    marks = list(progress.bar(results, "Checking masks", total=len(samples)))
+  marks = pipeline.read_all(read, samples, "Checking masks")
   if max(marks)[0] < 1:
     raise errors.UserError(
       f"The masks, such as {samples[0].mask}, hold no class but the first. "
