@@ -23,10 +23,10 @@ _MESHES = ((8, 1, 1), (2, 2, 2), (1, 8, 1))
 _ROWS = 8  # In a microbatch.
 
 
-def _task(name: str, mesh: Sequence[int]) -> Any:
+def _task(name: str, mesh: Sequence[int], **settings: Any) -> Any:
   sizes = {f"mesh.{k}": v for k, v in zip(sharding.AXES, mesh, strict=True)}
   task = loading.setup(
-    common.tiny(name), None, {"dtype": "float32", **sizes}
+    common.tiny(name), None, {"dtype": "float32", **sizes, **settings}
   ).task
   task.read(train=True)
   return task
@@ -50,9 +50,15 @@ def _gradients(
 
 
 def compare(
-  name: str, meshes: Sequence[Sequence[int]], microbatches: Sequence[int]
+  name: str,
+  meshes: Sequence[Sequence[int]],
+  microbatches: Sequence[int],
+  **settings: Any,
 ) -> Iterator[dict[str, Any]]:
-  """Yields relative errors, and the share of the weights on one device."""
+  """Yields relative errors, and the share of the weights on one device.
+
+  The settings apply on the meshes only.
+  """
   task, rng = _task(name, (-1, 1, 1)), np.random.default_rng(0)
   start = task.init()
   # Noise, so that no zero-initialised weight hides a fault.
@@ -70,10 +76,11 @@ def compare(
   one = sharding.make_mesh(devices=jax.devices()[:1])
   expected = {n: _gradients(task, params, b, one) for n, b in batches.items()}
   for shape, count in itertools.product(meshes, microbatches):
-    other = _task(name, shape)
+    other = _task(name, shape, **settings)
     layout = other.layout()
+    other.examples(start)  # A loss may depend on them.
     placed = {k: sharding.put(x, layout[k].sharding) for k, x in params.items()}
-    grads, loss = _gradients(task, placed, batches[count], other.mesh)
+    grads, loss = _gradients(other, placed, batches[count], other.mesh)
     held = sum(x.addressable_shards[0].data.nbytes for x in placed.values())
     norm = np.linalg.norm(expected[count][0])
     yield dict(

@@ -21,6 +21,9 @@ import numpy as np
 import safetensors.numpy
 
 from benchmarks import common
+from vlm_jax import files
+from vlm_jax.data import video
+from vlm_jax.tasks.distime.datasets import scenes
 
 _STEPS = 12
 
@@ -62,7 +65,7 @@ def _weights(folder: pathlib.Path) -> np.ndarray:
   return np.concatenate([stored[path].ravel() for path in sorted(stored)])
 
 
-def compare(name: str, out: pathlib.Path) -> dict[str, Any]:
+def compare(name: str, out: pathlib.Path, *more: str) -> dict[str, Any]:
   """Returns the largest gaps to one process, in weights and in metrics."""
   flags = [
     f"--config={common.tiny(name)}",
@@ -71,6 +74,7 @@ def compare(name: str, out: pathlib.Path) -> dict[str, Any]:
     "--config.eval_before=False",
     # Adam would blow up the rounding errors of gradients that should be zero.
     "--config.optimizer.name=sgd",
+    *more,
   ]
   alone, pair, moved = (out / kind for kind in ("alone", "pair", "moved"))
   both = [*flags, f"--workdir={pair}", "--config.mesh.fsdp=2"]
@@ -99,6 +103,53 @@ def compare(name: str, out: pathlib.Path) -> dict[str, Any]:
   )
 
 
+def _search(out: pathlib.Path, workdir: pathlib.Path) -> list[Any]:
+  model = f"--model={out / 'droppath/alone'}"
+  config = f"--config={common.tiny('droppath')}"
+  return [
+    "search",
+    config,
+    model,
+    "--config.dtype=float32",
+    f"--workdir={workdir}",
+  ]
+
+
+def _index(out: pathlib.Path, folder: pathlib.Path) -> list[Any]:
+  facts = [dict(label=f"bird {i}", description="a bird") for i in range(700)]
+  common.write_lines(out / "facts.jsonl", facts)
+  config = f"--config={common.tiny('kat')}"
+  return [
+    "index",
+    config,
+    f"--input={out / 'facts.jsonl'}",
+    f"--output={folder}",
+  ]
+
+
+def _annotate(out: pathlib.Path, folder: pathlib.Path) -> list[Any]:
+  (out / "raw").mkdir(exist_ok=True)
+  for index in range(3):
+    shown = [scenes.Appearance("a red circle", 8 * index, 8 * index + 12)]
+    frames = scenes.render(32, shown, np.random.default_rng(0))
+    files.create(out / f"raw/{index}.mp4", video.mp4(frames, scenes.FPS))
+  return [
+    "annotate",
+    f"--input={out / 'raw'}",
+    f"--output={folder / 'labels.jsonl'}",
+    f"--model={out / 'distime/alone'}",
+    "--captioner=tiny",
+  ]
+
+
+# The other command that each config has, and a file that it writes.
+_COMMANDS = {
+  "distime": (_annotate, "labels.jsonl"),
+  "droppath": (_search, "predictions.json"),
+  "kat": (_index, "00000.safetensors"),
+}
+
+
 def main() -> None:
   parser = argparse.ArgumentParser(description=__doc__)
   parser.add_argument("out", type=pathlib.Path)
@@ -106,6 +157,13 @@ def main() -> None:
   args = parser.parse_args()
   for name in args.configs:
     common.report(**compare(name, args.out / name))
+    if name in _COMMANDS:
+      flags, written = _COMMANDS[name]
+      alone, pair = (args.out / name / kind for kind in ("by_one", "by_two"))
+      assert finish(start(*flags(args.out, pair)))[0] == [0, 0]
+      common.command(*flags(args.out, alone))
+      same = (alone / written).read_bytes() == (pair / written).read_bytes()
+      common.report(command=flags.__name__[1:], identical=same)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,9 @@ hypothesis.settings.load_profile("quick")
 
 @pytest.fixture(scope="session", autouse=True)
 def cache_folder(tmp_path_factory):
+  folder = tmp_path_factory.getbasetemp()
+  if "PYTEST_XDIST_WORKER" in os.environ:  # Workers share compiled programs.
+    folder = folder.parent
   with pytest.MonkeyPatch.context() as patch:
-    patch.setenv("VLM_JAX_CACHE", str(tmp_path_factory.mktemp("cache")))
+    patch.setenv("VLM_JAX_CACHE", str(folder / "cache"))
     yield

@@ -77,3 +77,16 @@ def render(path, length, *appearances):
   path.parent.mkdir(parents=True, exist_ok=True)
   video.write(path, frames, scenes.FPS)
   return path
+
+
+def moments(root, train, val):
+  """Writes a dataset of so many videos, and returns its flags."""
+  for split, count in (("train", train), ("val", val)):
+    rows = []
+    for i in range(count):
+      name, first = f"{split} {i}", 4 * i
+      render(root / f"videos/{name}.mp4", 40, ("a red circle", first, 24))
+      span = [first / scenes.FPS, 24 / scenes.FPS]
+      rows.append(dict(vid=name, query="a red circle", relevant_windows=[span]))
+    write_lines(root / f"{split}.jsonl", rows)
+  return "--config.data.name=moments", f"--config.data.root={root}"

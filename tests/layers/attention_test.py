@@ -1,6 +1,7 @@
 """Tests for the attention kernels, against a plain NumPy softmax."""
 
 import functools
+import importlib
 
 import hypothesis
 from hypothesis import strategies as st
@@ -70,6 +71,23 @@ def test_splash_lowers_for_a_tpu_mesh():
     assert (
       "tpu_custom_call" in traced.lower(lowering_platforms=("tpu",)).as_text()
     )
+
+
+@pytest.mark.parametrize("masked", [True, False])
+def test_cudnn_lowers_for_a_gpu(masked, monkeypatch):
+  # JAX asks the local GPU about itself, and there is none.
+  cudnn = importlib.import_module("jax._src.cudnn.fused_attention_stablehlo")
+  monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91000)
+  monkeypatch.setattr(cudnn, "check_compute_capability", lambda _: True)
+  monkeypatch.setattr(cudnn, "is_cuda_compute_capability_equal", "9.0".__eq__)
+  *qkv, mask = _case(256, 256, width=64)
+
+  def total(*qkv):
+    return kernels.cudnn(*qkv, mask if masked else None, jnp.bfloat16).sum()
+
+  traced = jax.jit(jax.grad(total, (0, 1, 2))).trace(*qkv)
+  text = traced.lower(lowering_platforms=("cuda",)).as_text()
+  assert "__cudnn$fmha" in text and "SoftmaxBackward" in text
 
 
 @pytest.mark.skipif(jax.default_backend() != "gpu", reason="Needs a GPU.")

@@ -1,19 +1,23 @@
 """Sharding, accumulation and resuming change no result."""
 
+import contextlib
 import json
 import os
+import resource
 import signal
 
+import grain
 import jax
 import numpy as np
 import pytest
 import safetensors.numpy
 
+from benchmarks import meshes
 from tests import support
 from vlm_jax import sharding
+from vlm_jax.backbones import weights
 from vlm_jax.data import pipeline
 from vlm_jax.reporting import monitor
-from vlm_jax.training import step as step_lib
 from vlm_jax.training import workdir
 
 FLAGS = (
@@ -24,45 +28,31 @@ FLAGS = (
 )
 
 
-def _gradients(microbatches=1, **options):
-  setup = support.setup(train=True, microbatches=microbatches, **options)
-  task = setup.task
-  task.read(train=True)
-  params = support.jittered(task.init())
-  dataset = task.examples(params).dataset
-  batch = pipeline.stack(dataset[i]["inputs"] for i in range(4))
-  batch = jax.tree.map(
-    lambda x: x.reshape(microbatches, -1, *x.shape[1:]), batch
+def test_gradients_equal_one_device():
+  [row] = meshes.compare("distime", [(1, 2, 2)], [2], remat=True)
+  assert max(row["loss_error"], row["gradient_error"]) < meshes.TOLERANCE
+  assert row["weights_share"] < 0.7
+
+
+def test_a_late_step_is_reached_without_reading_earlier_ones():
+  read = []
+  dataset = grain.MapDataset.range(2**40).map(lambda i: read.append(i) or i)
+  batches = pipeline.training_batches(
+    dataset, 4, range(100_000, 100_002), np.array([1, 3])
   )
-  trained = {path: x for path, x in params.items() if task.trains(path)}
-  with jax.set_mesh(setup.mesh):
-    grads, loss = jax.jit(step_lib.gradients, static_argnums=0)(
-      task.loss,
-      trained,
-      params,
-      sharding.put_batch(setup.mesh, batch, (None, "batch")),
-      jax.random.key(0),
-    )
-  flat = np.concatenate([np.ravel(grads[path]) for path in sorted(grads)])
-  held = sum(x.addressable_shards[0].data.nbytes for x in params.values())
-  return flat, float(loss.total), held
+  assert np.ravel(list(batches)).tolist() == sorted(read)
+  assert sorted(read) == [400_001, 400_003, 400_005, 400_007]
 
 
-@pytest.fixture(scope="module")
-def one_device():
-  return _gradients(microbatches=4)
-
-
-@pytest.mark.parametrize(
-  "options",
-  [{}, dict(mesh__fsdp=2, mesh__tensor=2, microbatches=2, remat=True)],
-  ids=["data", "fsdp-tensor-accumulated"],
-)
-def test_gradients_equal_one_device(options, one_device):
-  grads, loss, held = _gradients(**options)
-  assert support.relative_error(grads, one_device[0]) < 1e-5
-  assert loss == pytest.approx(one_device[1], 1e-5)
-  assert (held < 0.7 * one_device[2]) == bool(options)
+@contextlib.contextmanager
+def _files_of_at_most(size):
+  """Makes writes fail as they do on a full disk."""
+  limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+  resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+  try:
+    yield
+  finally:
+    resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_evaluation_counts_each_item_once():
@@ -73,9 +63,7 @@ def test_evaluation_counts_each_item_once():
   assert list(results) == [(i, 2 * i) for i in range(7)]
 
 
-def test_a_stopped_run_resumes_to_the_same_weights(
-  tmp_path, capsys, monkeypatch
-):
+def test_a_run_survives_sigterm_and_a_full_disk(tmp_path, capsys, monkeypatch):
   whole, parts = (f"--workdir={tmp_path / name}" for name in "ab")
   _, [expected], _ = support.run(capsys, *FLAGS, whole)
   record = monitor.Monitor.record
@@ -88,8 +76,12 @@ def test_a_stopped_run_resumes_to_the_same_weights(
   with monkeypatch.context() as patch, pytest.raises(SystemExit):
     patch.setattr(monitor.Monitor, "record", terminate)
     support.run(capsys, *FLAGS, parts)
+  with _files_of_at_most(20_000):
+    assert "Cannot write a checkpoint" in support.refusal(capsys, *FLAGS, parts)
   _, [resumed], messages = support.run(capsys, *FLAGS, parts)
   assert "Resuming from step 3 of 8" in messages and resumed == expected
+  with _files_of_at_most(20_000):
+    assert "weights.safetensors" in support.refusal(capsys, *FLAGS, parts)
   a, b = (
     safetensors.numpy.load_file(tmp_path / n / "model/weights.safetensors")
     for n in "ab"
@@ -132,3 +124,23 @@ def test_changed_data_and_a_busy_or_foreign_folder_are_refused(tmp_path):
   (tmp_path / "config.json").write_text(json.dumps({"mine": 1}))
   with pytest.raises(ValueError, match="holds no run"):
     workdir.check(tmp_path, run)
+
+
+def test_a_dry_run_counts_memory_and_writes_nothing(
+  tmp_path, capsys, monkeypatch
+):
+  monkeypatch.chdir(tmp_path)
+  monkeypatch.setattr(weights, "complete", None)
+  flags = *FLAGS, "--dry_run", "--config.mesh.fsdp=4"
+  _, [costs], _ = support.run(capsys, *flags)
+  memory, count = costs["per_device"], costs["parameters"]
+  assert costs["devices"] == 4 and not list(tmp_path.iterdir())
+  assert memory["optimizer_gib"] == pytest.approx(
+    2 * memory["trained_gib"], 0.01
+  )
+  held = (memory["frozen_gib"] + memory["trained_gib"]) * 2**30
+  assert (
+    count < held < 4 * count * 0.7 and costs["flops_per_step"] > 100 * count
+  )
+  advice = support.refusal(capsys, *flags, "--config.batch_size=6")
+  assert "--config.batch_size=8" in advice

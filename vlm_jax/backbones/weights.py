@@ -212,7 +212,8 @@ def save(tensors: dict[str, np.ndarray], path: pathlib.Path) -> None:
   try:
     safetensors.numpy.save_file(tensors, path, {"format": "pt"})
   except safetensors.SafetensorError as error:
-    raise errors.UserError(f"Cannot write {path}: {error}.") from error
+    cause = str(error).rpartition(": ")[2]
+    raise errors.UserError(f"Cannot write {path}: {cause}.") from error
   path.chmod(mode)  # The library leaves it readable by its owner alone.
 
 

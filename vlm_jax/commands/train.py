@@ -12,6 +12,7 @@ from vlm_jax import configuration
 from vlm_jax import errors
 from vlm_jax import loading
 from vlm_jax.reporting import progress
+from vlm_jax.training import checkpoints
 from vlm_jax.training import dry_run
 from vlm_jax.training import trainer
 from vlm_jax.training import workdir
@@ -50,6 +51,7 @@ def run(args: argparse.Namespace) -> Iterator[dict]:
   identity = workdir.describe(
     "train", config, args.model, data=data, weights=workdir.digest(frozen)
   )
+  checkpoints.silence_failures()
   with workdir.claim(folder, identity):
     evaluation = trainer.train(config, task, params, setup.mesh, folder)
   yield evaluation.metrics

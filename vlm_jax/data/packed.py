@@ -14,6 +14,7 @@ import shutil
 from typing import Any, BinaryIO
 
 from etils import epath
+import numpy as np
 
 from vlm_jax import buckets
 from vlm_jax import cache
@@ -36,7 +37,7 @@ def features() -> Any:
   import tensorflow_datasets.public_api as tfds  # Slow to import.
 
   # A tensor of text would lose its trailing zeros.
-  data = tfds.features.Tensor(shape=(None,), dtype="uint8", encoding="bytes")
+  data = tfds.features.Tensor(shape=(None,), dtype=np.uint8, encoding="bytes")
   return tfds.features.FeaturesDict({"data": data})
 
 

@@ -2,15 +2,40 @@
 
 from collections.abc import Iterator
 import contextlib
+import logging
 import os
+import re
+import sys
+import threading
 from typing import Any
 
+from absl import logging as absl_logging
 import jax
 import orbax.checkpoint as ocp
 
 from vlm_jax import buckets
 from vlm_jax import errors
 from vlm_jax.training import step as step_lib
+
+
+def silence_failures() -> None:
+  """Keeps Orbax's threads from burying a failed save under tracebacks.
+
+  The failure is still raised. This holds for the whole process.
+  """
+  absl_logging.set_verbosity(absl_logging.FATAL)
+  logging.getLogger("asyncio").disabled = True
+  thread_hook, unraisable_hook = threading.excepthook, sys.unraisablehook
+
+  def in_thread(args: Any) -> None:
+    if not type(args.thread).__module__.startswith("orbax."):
+      thread_hook(args)
+
+  def unraisable(args: Any) -> None:
+    if str(args.exc_value) != "Event loop is closed":
+      unraisable_hook(args)
+
+  threading.excepthook, sys.unraisablehook = in_thread, unraisable
 
 
 class Checkpoints(contextlib.AbstractContextManager):
@@ -30,10 +55,12 @@ class Checkpoints(contextlib.AbstractContextManager):
     try:
       yield
     except (OSError, ValueError) as error:
-      cause = getattr(error, "strerror", None) or str(error).split("[")[0]
+      # TensorStore's message is long, and holds the system's code.
+      codes = re.findall(r"(?:os_error_code='|Errno )(\d+)", str(error))
+      cause = os.strerror(int(codes[0])) if codes else error
       raise errors.UserError(
         f"Cannot write a checkpoint in {os.fspath(self._manager.directory)}: "
-        f"{cause.strip()}. The earlier ones are whole; make room, and the same "
+        f"{cause}. The earlier ones are whole; make room, and the same "
         "command resumes."
       ) from error
 

@@ -35,9 +35,10 @@ def costs(
   state = step_lib.state_layout(trained, optimizer, mesh)
   feed = sharding.Feed(mesh, config.batch_size, config.microbatches)
   batch = feed.layout(examples.dataset[0]["inputs"])
-  with jax.set_mesh(mesh):
-    step = step_lib.make_step(task.loss, optimizer, state, mesh)
-    compiled: Any = step.lower(state, frozen, batch).compile()
+  step = step_lib.make_step(task.loss, optimizer, state, mesh)
+  compiled, flops = step_lib.compiled(
+    step, (state, frozen, batch), config, mesh
+  )
   memory = dict(
     frozen_gib=_gib(frozen),
     trained_gib=_gib(trained),
@@ -54,6 +55,6 @@ def costs(
     steps=steps,
     parameters=sum(x.size for x in layout.values()),
     trained_parameters=sum(x.size for x in trained.values()),
-    flops_per_step=step_lib.flops(compiled, config.microbatches) * mesh.size,
+    flops_per_step=flops * mesh.size,
     per_device={name: float(f"{x:.3g}") for name, x in memory.items()},
   )

@@ -176,6 +176,18 @@ def make_step(
   )
 
 
-def flops(compiled: Any, microbatches: int) -> float:
-  """Returns a device's share of a step. XLA counts a loop's body once."""
-  return compiled.cost_analysis()["flops"] * microbatches
+def compiled(
+  step: jax.stages.Wrapped,
+  args: tuple,
+  config: ml_collections.ConfigDict,
+  mesh: jax.sharding.Mesh,
+) -> tuple[Any, float]:
+  """Returns the step compiled for arrays or shapes, and one device's FLOPs."""
+  options: dict[str, Any] = {}
+  if config.remat and jax.default_backend() == "cpu":
+    # The usual schedule recomputes many blocks at once, which saves nothing.
+    options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+  with jax.set_mesh(mesh):
+    program: Any = step.lower(*args).compile(options)
+  # XLA counts a loop's body once.
+  return program, program.cost_analysis()["flops"] * config.microbatches

@@ -75,10 +75,10 @@ class _Run:
 
   def _compile(self, batch: Any) -> tuple[Any, float]:
     """Returns the step, and its seconds at the devices' full speed."""
-    inputs = self._feed.put(batch["inputs"])
-    with jax.set_mesh(self._mesh):
-      compiled = self._step.lower(self.state, self.frozen, inputs).compile()
-    flops = step_lib.flops(compiled, self._config.microbatches)
+    args = self.state, self.frozen, self._feed.put(batch["inputs"])
+    compiled, flops = step_lib.compiled(
+      self._step, args, self._config, self._mesh
+    )
     rate = monitor_lib.matmul_rate(precision.resolve(self._config.dtype))
     return compiled, flops / rate
 
