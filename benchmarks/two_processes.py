@@ -65,9 +65,8 @@ def _weights(folder: pathlib.Path) -> np.ndarray:
   return np.concatenate([stored[path].ravel() for path in sorted(stored)])
 
 
-def compare(name: str, out: pathlib.Path, *more: str) -> dict[str, Any]:
-  """Returns the largest gaps to one process, in weights and in metrics."""
-  flags = [
+def training_flags(name: str, *more: str) -> list[str]:
+  return [
     f"--config={common.tiny(name)}",
     f"--config.num_steps={_STEPS}",
     "--config.dtype=float32",
@@ -76,6 +75,11 @@ def compare(name: str, out: pathlib.Path, *more: str) -> dict[str, Any]:
     "--config.optimizer.name=sgd",
     *more,
   ]
+
+
+def compare(name: str, out: pathlib.Path, *more: str) -> dict[str, Any]:
+  """Returns the largest gaps to one process, in weights and in metrics."""
+  flags = training_flags(name, *more)
   alone, pair, moved = (out / kind for kind in ("alone", "pair", "moved"))
   both = [*flags, f"--workdir={pair}", "--config.mesh.fsdp=2"]
   group = start(*both)

@@ -149,6 +149,8 @@ def _run(args: argparse.Namespace) -> None:
   from vlm_jax import processes  # Imports JAX, which `--help` does not need.
 
   with processes.joined():
+    if args.module in ("prepare", "merge") and len(processes.gather(None)) > 1:
+      raise errors.UserError(f"Run `{args.module}` as one process.")
     command = importlib.import_module(f"vlm_jax.commands.{args.module}")
     for result in command.run(args):
       print(json.dumps(result), flush=True)

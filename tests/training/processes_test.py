@@ -18,8 +18,10 @@ def test_two_processes_stop_resume_and_score_as_one(data, tmp_path):
 
 
 def test_a_dead_process_ends_the_other(data, tmp_path, capfd):
-  flags = f"--config={support.TINY}", "--config.eval_before=False", *data
-  group = two_processes.start(*flags, f"--workdir={tmp_path}")
+  flags = two_processes.training_flags("distime", *data)
+  group = two_processes.start(
+    *flags, "--config.mesh.fsdp=2", f"--workdir={tmp_path}"
+  )
   two_processes.await_training(group, tmp_path)
   group[1].kill()
   statuses, results = two_processes.finish(group)

@@ -14,6 +14,7 @@ import safetensors.numpy
 
 from benchmarks import meshes
 from tests import support
+from vlm_jax import errors
 from vlm_jax import sharding
 from vlm_jax.backbones import weights
 from vlm_jax.data import pipeline
@@ -144,3 +145,17 @@ def test_a_dry_run_counts_memory_and_writes_nothing(
   )
   advice = support.refusal(capsys, *flags, "--config.batch_size=6")
   assert "--config.batch_size=8" in advice
+
+
+def test_a_video_that_turns_unreadable_is_named(tmp_path):
+  support.moments(tmp_path, train=1, val=2)
+  task = support.setup(data__name="moments", data__root=tmp_path).task
+  task.read(train=True)
+  params = task.init()
+  dataset = task.examples(params).dataset
+  for name in ("train 0", "val 0"):
+    (tmp_path / f"videos/{name}.mp4").write_bytes(b"gone")
+  with pytest.raises(errors.UserError, match="train 0.mp4"):
+    next(pipeline.training_batches(dataset, 1, range(1), np.arange(1)))
+  with pytest.raises(errors.UserError, match="val 0.mp4"):
+    task.evaluate(params)

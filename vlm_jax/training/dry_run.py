@@ -28,8 +28,8 @@ def costs(
 ) -> dict[str, Any]:
   """Returns the memory of each device and the FLOPs of a step."""
   layout = task.layout()
-  examples = task.examples(layout)
   frozen, trained = trainer.split(task, layout)
+  examples = task.examples(layout)
   steps = trainer.num_steps(config, examples)
   optimizer = step_lib.make_optimizer(config.optimizer, steps)
   state = step_lib.state_layout(trained, optimizer, mesh)
