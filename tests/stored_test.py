@@ -11,10 +11,13 @@ import pytest
 from tests import support
 import vlm_jax
 from vlm_jax import loading
+from vlm_jax.data import image
+from vlm_jax.data import packed
 from vlm_jax.training import checkpoints
 from vlm_jax.training import step as step_lib
 
 STORED = support.ROOT / "tests/stored/distime_v1"
+PICTURE = STORED.with_name("segmentation_v1") / "image.png"
 
 
 def test_a_version_1_model_predicts_as_it_did():
@@ -32,6 +35,37 @@ def test_a_version_1_segmenter_predicts_as_it_did(head):
   model = vlm_jax.load(folder / head, {"dtype": "float32"})
   expected = np.array(Image.open(folder / f"{head}.png"))
   assert np.mean(model.segment(folder / "image.png") == expected) > 0.99
+
+
+def _predicted(name, *request):
+  folder = STORED.with_name(name)
+  [result] = vlm_jax.load(folder / "model", {"dtype": "float32"}).predict(
+    *request
+  )
+  return result, json.loads((folder / "expected.json").read_text())
+
+
+def test_a_version_1_template_predicts_as_it_did():
+  result, expected = _predicted("droppath_v1", STORED / "clip.mp4")
+  assert dict(result["labels"]) == pytest.approx(
+    dict(expected["labels"]), abs=0.01
+  )
+
+
+def test_a_version_1_reader_and_its_index_answer_as_they_did():
+  result, expected = _predicted("kat_v1", PICTURE, "What does this shop sell?")
+  assert result["answer"] == expected["answer"]
+  for now, then in zip(result["knowledge"], expected["knowledge"], strict=True):
+    assert now["label"] == then["label"]
+    assert now["attention"] == pytest.approx(then["attention"], abs=0.01)
+
+
+def test_a_version_1_prepared_dataset_holds_its_files():
+  root = packed.root(str(STORED.with_name("prepared_v1")))
+  assert (root / "classes.txt").read_text() == "sky\n"
+  np.testing.assert_array_equal(
+    image.read(root / "image.png"), image.read(PICTURE)
+  )
 
 
 def test_a_version_1_checkpoint_restores_onto_another_mesh(tmp_path):

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from vlm_jax import errors
+from vlm_jax import sharding
 from vlm_jax.backbones import described
 from vlm_jax.backbones import generation
 from vlm_jax.backbones import hub
@@ -98,7 +99,9 @@ class T5(nn.Module):
     return dropout.within(self, x, self.config.encoder.dropout)
 
   def embed(self, tokens: jax.Array) -> jax.Array:
-    return self._drop(jnp.asarray(self.embedding)[tokens].astype(jnp.float32))
+    # Whole rows, or XLA gathers every device's tokens to look them up.
+    table = sharding.constrain(jnp.asarray(self.embedding), "vocab")
+    return self._drop(table[tokens].astype(jnp.float32))
 
   def encode(self, tokens: jax.Array, texts: jax.Array) -> jax.Array:
     """Maps ids [B, L] to [B, L, D]; tokens of one number in `texts` meet."""

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vlm_jax import sharding
 from vlm_jax.layers import dropout
 from vlm_jax.layers import matmul
 
@@ -47,11 +46,7 @@ class Linear(nn.Module):
   def matrix(self, width: int) -> Any:
     """Returns the weight, for inputs of this width."""
     init = nn.with_partitioning(fan_in_normal, self.axes)
-    weight = self.param("weight", init, (self.features, width))
-    # Unless told to gather the weight, XLA may gather the batch instead.
-    return sharding.constrain(
-      weight, *(None if axis == "width" else axis for axis in self.axes)
-    )
+    return self.param("weight", init, (self.features, width))
 
   @nn.compact
   def __call__(self, x: jax.Array) -> jax.Array:

@@ -65,6 +65,7 @@ class _Run:
   ) -> None:
     self._config, self._mesh = config, mesh
     self._examples = task.examples(params)
+    self._examples.warm()
     self._feed = sharding.Feed(mesh, config.batch_size, config.microbatches)
     self.num_steps = num_steps(config, self._examples)
     self.frozen, trained = split(task, params)
@@ -100,7 +101,6 @@ class _Run:
     if start == end:
       return
     save_every = min(self._config.checkpoint_every, max(end // 4, 1))
-    self._examples.warm()
     batches = pipeline.training_batches(
       self._examples.dataset,
       self._config.batch_size,
