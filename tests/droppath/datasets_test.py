@@ -83,6 +83,16 @@ def test_a_missing_video_is_named_and_never_replaced(tmp_path):
     layouts.read("frame_lists", tmp_path)
 
 
+def test_a_class_is_not_split_by_its_spaces_or_left_empty(tmp_path):
+  rows = "label,youtube_id,time_start,time_end\na\xa0 b,x,0,9\n"
+  (tmp_path / "train.csv").write_text(rows, "utf-8")
+  [found] = layouts.read("kinetics400", tmp_path, with_videos=False).train
+  assert found.label == "a b"
+  (tmp_path / "train.csv").write_text(rows + ",y,0,9\n", "utf-8")
+  with pytest.raises(errors.UserError, match="line 3: the class is empty"):
+    layouts.read("kinetics400", tmp_path, with_videos=False)
+
+
 def test_the_real_samples():
   ucf = layouts.read("ucf101", support.real_data("ucf101"))
   assert (len(ucf.train), len(ucf.val), len({v.label for v in ucf.val})) == (

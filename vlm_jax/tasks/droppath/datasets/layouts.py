@@ -34,6 +34,13 @@ def _sources(root: pathlib.Path) -> list[pathlib.Path]:
   return [path for folder, own in found.items() for path in own or [folder]]
 
 
+def _label(place: str, written: str) -> str:
+  """Returns a class's name, with any run of spaces as one."""
+  if not (label := " ".join(written.split())):
+    raise errors.UserError(f"{place}: the class is empty.")
+  return label
+
+
 class _Layout:
   """A dataset's folder: its annotation files, and its videos by name."""
 
@@ -85,7 +92,8 @@ def ssv1(layout: _Layout) -> records.Dataset:
     for place, line in text.lines(path):
       if not (match := re.fullmatch(r'"?(\w+)"?\s*[;,\t]\s*"?(.+?)"?', line)):
         raise errors.UserError(f"{place}: this is not `id;class`.")
-      yield records.Video(match[1], layout.find(place, match[1]), match[2])
+      found = layout.find(place, match[1])
+      yield records.Video(match[1], found, _label(place, match[2]))
 
   return layout.read(parse, ["*train.csv"], ["*validation.csv"], flips=False)
 
@@ -95,7 +103,7 @@ def ssv2(layout: _Layout) -> records.Dataset:
     for place, row in text.json_records(path):
       with text.at(place):
         name, label = str(row["id"]), re.sub(r"[][]", "", row["template"])
-      yield records.Video(name, layout.find(place, name), label)
+      yield records.Video(name, layout.find(place, name), _label(place, label))
 
   return layout.read(parse, ["*train.json"], ["*validation.json"], flips=False)
 
@@ -110,7 +118,7 @@ def kinetics400(layout: _Layout) -> records.Dataset:
         source = row["youtube_id"]
         name = "{}_{:06d}_{:06d}".format(source, *ends)
       found = layout.find(place, name, source)
-      yield records.Video(name, found, row["label"], source)
+      yield records.Video(name, found, _label(place, row["label"]), source)
 
   return layout.read(parse, ["*train.csv"], ["*val*.csv"], flips=True)
 
