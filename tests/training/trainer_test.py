@@ -14,11 +14,13 @@ import safetensors.numpy
 
 from benchmarks import meshes
 from tests import support
+from vlm_jax import defaults
 from vlm_jax import errors
 from vlm_jax import sharding
 from vlm_jax.backbones import weights
 from vlm_jax.data import pipeline
 from vlm_jax.reporting import monitor
+from vlm_jax.training import step as step_lib
 from vlm_jax.training import workdir
 
 FLAGS = (
@@ -159,3 +161,20 @@ def test_a_video_that_turns_unreadable_is_named(tmp_path):
     next(pipeline.training_batches(dataset, 1, range(1), np.arange(1)))
   with pytest.raises(errors.UserError, match="val 0.mp4"):
     task.evaluate(params)
+
+
+def test_remat_saves_memory_and_changes_no_gradient():
+  def loss(x, matrices):
+    for w in matrices:
+      x = jax.checkpoint(lambda x, w: x + jax.numpy.tanh(x @ w) @ w.T)(x, w)
+    return x.sum()
+
+  rng = np.random.default_rng(0)
+  args = rng.random((256, 16), "f"), [*rng.random((16, 16, 1024), "f") / 100]
+  config = defaults.get_config()
+  config.remat = True
+  mesh = sharding.make_mesh(devices=jax.devices()[:1])
+  step = jax.jit(jax.grad(loss))
+  program, _ = step_lib.compiled(step, args, config, mesh)
+  assert program.memory_analysis().temp_size_in_bytes < 6 * 256 * 1024 * 4
+  assert support.relative_error(program(*args), step(*args)) < 1e-5

@@ -185,8 +185,8 @@ def compiled(
   """Returns the step compiled for arrays or shapes, and one device's FLOPs."""
   options: dict[str, Any] = {}
   if config.remat and jax.default_backend() == "cpu":
-    # The usual schedule recomputes many blocks at once, which saves nothing.
-    options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+    # Once the barriers are gone, every block is recomputed before any is used.
+    options["xla_disable_hlo_passes"] = "cse_barrier_expander"
   with jax.set_mesh(mesh):
     program: Any = step.lower(*args).compile(options)
   # XLA counts a loop's body once.
