@@ -18,6 +18,7 @@ import torch
 from benchmarks import common
 from benchmarks import torch_droppath
 from vlm_jax import loading
+from vlm_jax import memory
 from vlm_jax import sharding
 from vlm_jax.data import pipeline
 from vlm_jax.tasks.droppath import posterior
@@ -120,6 +121,7 @@ def main() -> None:
   parser.add_argument("--peer_strategies", type=int, default=3)
   parser.add_argument("--rounds", type=int, default=2)
   args = parser.parse_args()
+  memory.keep_freed()
   overrides = dict(setting.split("=", 1) for setting in args.settings)
   setup = loading.setup(
     "configs/droppath.py", args.template, overrides, train=True

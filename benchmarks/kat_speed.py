@@ -18,6 +18,7 @@ import transformers
 
 from benchmarks import common
 from vlm_jax import loading
+from vlm_jax import memory
 from vlm_jax.data import pipeline
 from vlm_jax.tasks.kat import entries as entries_lib
 from vlm_jax.tasks.kat import passages
@@ -166,6 +167,7 @@ def main() -> None:
   parser.add_argument("--backbone", default="google/flan-t5-small")
   parser.add_argument("--rounds", type=int, default=2)
   args = parser.parse_args()
+  memory.keep_freed()
   overrides = {"model.backbone": args.backbone, "model.dropout": 0}
   setup = loading.setup(
     "configs/kat.py:okvqa",

@@ -21,6 +21,7 @@ import torch
 from benchmarks import common
 from benchmarks import torch_segmenter
 from vlm_jax import loading
+from vlm_jax import memory
 from vlm_jax import sharding
 from vlm_jax.data import image
 from vlm_jax.layers import precision
@@ -167,6 +168,7 @@ def main() -> None:
   parser.add_argument("--batch_size", type=int, default=1)
   parser.add_argument("--rounds", type=int, default=3)
   args = parser.parse_args()
+  memory.keep_freed()
   for head, count in itertools.product(args.heads, args.classes):
     with tempfile.TemporaryDirectory() as folder:
       _compare(head, count, pathlib.Path(folder), args)

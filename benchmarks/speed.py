@@ -20,6 +20,7 @@ import torch
 from benchmarks import common
 from benchmarks import torch_peer
 from vlm_jax import loading
+from vlm_jax import memory
 from vlm_jax import sharding
 from vlm_jax.data import video as video_lib
 from vlm_jax.tasks.distime import records
@@ -154,6 +155,7 @@ def main() -> None:
   parser.add_argument("--rows", nargs="+", default=ROWS, choices=ROWS)
   parser.add_argument("--rounds", type=int, default=3)
   args = parser.parse_args()
+  memory.keep_freed()
   with tempfile.TemporaryDirectory() as folder:
     path, rng = pathlib.Path(folder, "video.mp4"), np.random.default_rng(0)
     video_lib.write(path, scenes.render(*scenes.script(rng), rng), scenes.FPS)

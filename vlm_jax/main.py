@@ -146,9 +146,11 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 
 def _run(args: argparse.Namespace) -> None:
-  from vlm_jax import processes  # Imports JAX, which `--help` does not need.
+  from vlm_jax import memory  # Imports JAX, which `--help` does not need.
+  from vlm_jax import processes
 
   with processes.joined():
+    memory.keep_freed()
     if args.module in ("prepare", "merge") and len(processes.gather(None)) > 1:
       raise errors.UserError(f"Run `{args.module}` as one process.")
     command = importlib.import_module(f"vlm_jax.commands.{args.module}")

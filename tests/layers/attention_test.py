@@ -64,6 +64,36 @@ def test_values_and_gradients(kernel, dtype, tolerance):
     assert support.relative_error(actual, expected) < tolerance
 
 
+@pytest.mark.parametrize(
+  "batch, masks, dtype, tolerance",
+  [(1, 1, "bfloat16", 2e-2), (2, 2, "float32", 1e-5), (2, 1, "float32", 1e-5)],
+)
+def test_long_gradients_match_autodiff(batch, masks, dtype, tolerance):
+  *qkv, mask = _case(512, 520, width=64, batch=batch)
+
+  def gradients(attend):
+    return jax.jit(lambda *x: jax.vjp(attend, *x)[1](x[0]))(*qkv)
+
+  ours = gradients(lambda *x: kernels.xla(*x, jnp.asarray(mask[:masks]), dtype))
+  theirs = gradients(lambda *x: _reference(*x, mask[:masks], jnp))
+  for actual, expected in zip(ours, theirs, strict=True):
+    assert support.relative_error(actual, expected) < tolerance
+
+
+def test_long_gradients_drop_what_the_result_dropped():
+  q, k, v, _ = _case(512, 520, batch=1)
+  attend = functools.partial(
+    kernels.xla, mask=None, dtype="float32", key=jax.random.key(0), rate=0.3
+  )
+  out, pull = jax.vjp(attend, q, k, v)
+  grads = pull(q)
+  np.testing.assert_allclose(np.sum(grads[2] * v), np.sum(out * q), rtol=1e-3)
+  ahead, behind = (np.sum(attend(q * x, k, v) * q) for x in (1.01, 0.99))
+  np.testing.assert_allclose(
+    np.sum(grads[0] * q), (ahead - behind) / 0.02, rtol=1e-2
+  )
+
+
 def test_splash_lowers_for_a_tpu_mesh():
   run = jax.jit(functools.partial(kernels.splash, dtype=jnp.bfloat16))
   with jax.set_mesh(sharding.make_mesh(2, 1, 2)):

@@ -84,7 +84,9 @@ def test_best_class_is_the_argmax_of_resized_scores(size, rng):
   old = tuple(rng.integers(1, 13, 2).tolist())
   own = torch.tensor(scores[: old[0], : old[1]]).permute(2, 0, 1)[None]
   full = torch.nn.functional.interpolate(own, size, mode="bilinear")[0].numpy()
-  mask = windows.best_class(scores, scores.argmax(-1), old, size)
+  mask = windows.best_class(
+    scores.transpose(2, 0, 1), scores.argmax(-1), old, size
+  )
   chosen = np.take_along_axis(full, mask[None], 0)[0]
   np.testing.assert_allclose(chosen, full.max(0), atol=1e-4)
 

@@ -118,7 +118,7 @@ def test_sliding_windows(kind, source, name):
     window=32,
     canvas=layout.canvas,
   )
-  own = scores[: layout.size[0], : layout.size[1]].transpose(2, 0, 1)
+  own = scores[:, : layout.size[0], : layout.size[1]]
   close(jax.image.resize(own, expected.shape, "linear", False), expected)
   mask = windows.best_class(
     scores, np.asarray(best), layout.size, expected.shape[1:]

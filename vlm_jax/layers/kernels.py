@@ -6,6 +6,7 @@ and a boolean mask [B, L, S] or None; all return float32 [B, H, L, d].
 
 from collections.abc import Callable
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +22,8 @@ _MIN_FUSED_LENGTH = 128
 _TPU_BLOCK = 128
 # Scores per head from which a CPU is faster taking one head at a time.
 _CPU_CACHE_SCORES = 512 * 512
+_HIDDEN = -1e30
+_AGAINST, _MIX = "...ld,...sd->...ls", "...ls,...sd->...ld"
 
 
 def attend(
@@ -74,34 +77,89 @@ def xla(
   batch, heads, length, head_dim = q.shape
   groups, keys = k.shape[1:3]
   rows = (q * head_dim**-0.5).reshape(batch, groups, -1, head_dim)
-
-  def weigh(
-    rows: jax.Array, k: jax.Array, v: jax.Array, key: jax.Array | None
-  ) -> jax.Array:
-    scores = matmul.einsum("bgld,bgsd->bgls", rows, k, dtype)
-    if bias is not None:
-      scores += bias.reshape(len(bias), groups, -1, keys)
-    if mask is not None:
-      by_head = scores.reshape(*scores.shape[:2], -1, length, keys)
-      scores = jnp.where(mask[:, None, None], by_head, -1e30)
-      scores = scores.reshape(*rows.shape[:3], keys)
-    peak = jax.lax.stop_gradient(scores.max(-1, keepdims=True))
-    weights = jnp.exp(scores - peak)
-    # Dividing the product touches d numbers a row instead of S.
-    kept = dropout.apply(weights, key, rate)
-    out = matmul.einsum("bgls,bgsd->bgld", kept, v, dtype)
-    return out / weights.sum(-1, keepdims=True)
-
   large = length * keys >= _CPU_CACHE_SCORES
   if jax.default_backend() == "cpu" and large and bias is None:
-    by_group = [jnp.moveaxis(x, 1, 0)[:, :, None] for x in (rows, k, v)]
+    # An axis of size 1 would make XLA's sums many times slower.
+    by_group = [x.swapaxes(0, 1) if batch > 1 else x[0] for x in (rows, k, v)]
     each = None if key is None else jax.random.split(key, groups)
-    # Scoring again for the gradient is faster than storing every head's scores.
-    out = jax.lax.map(jax.checkpoint(lambda x: weigh(*x)), (*by_group, each))
-    out = jnp.moveaxis(out, 0, 1)
+    out = _in_turn(dtype, rate, *by_group, mask, each)
+    out = out.swapaxes(0, 1) if batch > 1 else out
   else:
-    out = weigh(rows, k, v, key)
+    if bias is not None:
+      bias = bias.reshape(len(bias), groups, -1, keys)
+    out, _ = _weigh(dtype, rate, rows, k, v, mask, key, bias)
   return out.reshape(batch, heads, length, head_dim)
+
+
+def _weigh(
+  dtype: matmul.DType,
+  rate: float,
+  rows: jax.Array,
+  k: jax.Array,
+  v: jax.Array,
+  mask: jax.Array | None,
+  key: jax.Array | None,
+  bias: jax.Array | None = None,
+  stored: matmul.DType = jnp.float32,
+) -> tuple[jax.Array, jax.Array]:
+  """Returns the result, and the log of each row's sum of `stored` weights."""
+  scores = matmul.einsum(_AGAINST, rows, k, dtype)
+  if bias is not None:
+    scores += bias
+  if mask is not None:
+    by_head = scores.reshape(len(mask), -1, *mask.shape[1:])
+    scores = jnp.where(mask[:, None], by_head, _HIDDEN).reshape(scores.shape)
+  peak = jax.lax.stop_gradient(scores.max(-1, keepdims=True))
+  weights = jnp.exp(scores - peak).astype(stored)
+  total = weights.sum(-1, keepdims=True, dtype=jnp.float32)
+  out = matmul.einsum(_MIX, dropout.apply(weights, key, rate), v, dtype)
+  # Dividing the product touches d numbers a row instead of S.
+  return out / total, peak + jnp.log(total)
+
+
+def _forward(dtype: matmul.DType, rate: float, *args: Any) -> tuple[Any, Any]:
+  *arrays, mask, keys = args
+  out, logs = jax.lax.map(
+    lambda x: _weigh(dtype, rate, *x[0], mask, x[1], stored=dtype),
+    (arrays, keys),
+  )
+  return out, (*args, out, logs)
+
+
+def _backward(
+  dtype: matmul.DType, rate: float, saved: tuple, grad: jax.Array
+) -> tuple:
+  """Scores again, keys by rows, so that only one product is over rows."""
+  *arrays, mask, keys, out, logs = saved
+  product = functools.partial(matmul.einsum, dtype=dtype)
+  if mask is not None:
+    mask = jnp.tile(mask.mT, out.shape[-2] // mask.shape[1])
+    mask = mask if len(mask) > 1 else mask[0]
+
+  def one(each: tuple) -> tuple[jax.Array, ...]:
+    (rows, k, v), key, grad, logs, mean = each
+    weights = jnp.exp(product(_AGAINST, k, rows) - logs).astype(dtype)
+    if mask is not None:
+      weights = jnp.where(mask, weights, 0)
+    kept = dropout.apply(jnp.ones(weights.mT.shape), key, rate).mT
+    scores = weights * (kept * product(_AGAINST, v, grad) - mean)
+    return (
+      matmul.over_rows(scores, k, dtype),
+      product(_MIX, scores, rows),
+      product(_MIX, weights * kept, grad),
+    )
+
+  means = jnp.sum(out * grad, -1, keepdims=True)
+  return *jax.lax.map(one, (arrays, keys, grad, logs.mT, means.mT)), None, None
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _in_turn(dtype: matmul.DType, rate: float, *args: Any) -> jax.Array:
+  """Is `_weigh` for one group at a time, with no scores kept."""
+  return _forward(dtype, rate, *args)[0]
+
+
+_in_turn.defvjp(_forward, _backward)
 
 
 def cudnn(

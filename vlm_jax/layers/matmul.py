@@ -7,6 +7,8 @@ import jax.numpy as jnp
 
 DType = jax.typing.DTypeLike
 
+_TILE = 32
+
 
 def _product(spec: str, a: jax.Array, b: jax.Array, dtype: DType) -> jax.Array:
   # Accelerators round float32 inputs unless they are told not to.
@@ -18,6 +20,35 @@ def _product(spec: str, a: jax.Array, b: jax.Array, dtype: DType) -> jax.Array:
     preferred_element_type=jnp.float32,
     precision="highest" if exact else None,
   )
+
+
+def _transposed(x: jax.Array) -> jax.Array:
+  """Swaps the last two axes in tiles, a form that XLA keeps out of products."""
+  *lead, rows, columns = x.shape
+  x = jnp.pad(x, [(0, 0)] * len(lead) + [(0, -rows % _TILE), (0, 0)])
+  tiles = x.reshape(*lead, -1, _TILE, columns).swapaxes(-1, -2)
+  tiles = jax.lax.optimization_barrier(tiles).swapaxes(-2, -3)
+  tiles = jax.lax.optimization_barrier(tiles)
+  return tiles.reshape(*lead, columns, -1)[..., :rows]
+
+
+def over_rows(a: jax.Array, b: jax.Array, dtype: DType) -> jax.Array:
+  """Maps [..., M, N] and [..., M, K] to [..., N, K], as a gradient needs."""
+  if jax.default_backend() == "cpu" and jnp.dtype(dtype) == jnp.bfloat16:
+    # XLA has no bfloat16 kernel for this. A large product repays a transpose.
+    if b.shape[-2] >= 8 * _TILE and b.shape[-1] >= 2 * _TILE:
+      return _product(
+        "...nm,...mk->...nk", _transposed(a.astype(dtype)), b, dtype
+      )
+    dtype = jnp.float32
+  return _product("...mn,...mk->...nk", a, b, dtype)
+
+
+def _gradient(spec: str, a: jax.Array, b: jax.Array, dtype: DType) -> jax.Array:
+  left, right, out = spec.replace("->", ",").split(",")
+  if left[:-1] == right[:-1] == out[:-2] + left[-2]:
+    return over_rows(*((a, b) if out[-1] == right[-1] else (b, a)), dtype)
+  return _product(spec, a, b, dtype)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 3))
@@ -42,8 +73,8 @@ def _backward(
   a, b = saved
   left, right, out = spec.replace("->", ",").split(",")
   return (
-    _product(f"{out},{right}->{left}", grad, b, dtype).astype(a.dtype),
-    _product(f"{out},{left}->{right}", grad, a, dtype).astype(b.dtype),
+    _gradient(f"{out},{right}->{left}", grad, b, dtype).astype(a.dtype),
+    _gradient(f"{out},{left}->{right}", grad, a, dtype).astype(b.dtype),
   )
 
 

@@ -50,11 +50,26 @@ class Config:
   scaled_attention: bool = True
 
 
-def norm(config: Config, name: str) -> nn.Module:
+class _ByRows:
+  """Flattens for a norm, whose gradient a CPU is slow at in a batch of 1."""
+
+  def __call__(self, x: jax.Array) -> jax.Array:
+    rows = x.reshape(-1, x.shape[-1])
+    return super().__call__(rows).reshape(x.shape)  # type: ignore[misc]
+
+
+class LayerNorm(_ByRows, nn.LayerNorm):
+  pass
+
+
+class _RmsNorm(_ByRows, nn.RMSNorm):
+  pass
+
+
+def norm(config: Config, name: str) -> Callable[[jax.Array], jax.Array]:
   """Returns the config's normalisation layer, which computes in float32."""
-  if config.norm == "rms":
-    return nn.RMSNorm(config.norm_eps, dtype=jnp.float32, name=name)
-  return nn.LayerNorm(config.norm_eps, dtype=jnp.float32, name=name)
+  kind = _RmsNorm if config.norm == "rms" else LayerNorm
+  return kind(config.norm_eps, dtype=jnp.float32, name=name)
 
 
 class Mlp(nn.Module):

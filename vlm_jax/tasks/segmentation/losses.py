@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from vlm_jax.layers import resize
+from vlm_jax.tasks.segmentation import planes
 
 # Labels besides the classes' ids.
 IGNORED = -2
@@ -11,13 +11,6 @@ NONE = -1  # The pixel is of none of the classes.
 
 _POSITIVE_WEIGHT = 0.25
 _CHUNK = 8
-
-
-def _upsampled(logits: jax.Array, side: int) -> jax.Array:
-  """Maps [..., G, G] to [..., side, side]."""
-  weights = resize.matrix(logits.shape[-1], side, "bilinear").astype("float32")
-  rows = jnp.einsum("ia,...ab->...ib", weights, logits, precision="highest")
-  return jnp.einsum("jb,...ib->...ij", weights, rows, precision="highest")
 
 
 def focal_and_dice(
@@ -34,7 +27,7 @@ def focal_and_dice(
 
   @jax.checkpoint
   def of_class(each: tuple[jax.Array, jax.Array]) -> jax.Array:
-    z, true = _upsampled(each[0], labels.shape[-1]), labels == each[1]
+    z, true = planes.upsampled(each[0], labels.shape[-1]), labels == each[1]
     # Signed so that a positive margin is a mistake.
     margin = jnp.where(true, -z, z)
     wrong = jax.nn.sigmoid(margin)
@@ -56,16 +49,8 @@ def focal_and_dice(
 
 def best_class(logits: jax.Array, side: int) -> tuple[jax.Array, jax.Array]:
   """Returns the argmax and the maximum [B, side, side] of [B, C, G, G]."""
-
-  def challenge(best: tuple, each: tuple[jax.Array, jax.Array]) -> tuple:
-    z = _upsampled(each[0], side)
-    ids = jnp.where(z > best[1], each[1], best[0])
-    return (ids, jnp.maximum(z, best[1])), None
-
-  shape = (len(logits), side, side)
-  start = jnp.zeros(shape, jnp.int32), jnp.full(shape, -jnp.inf)
   each = jax.lax.stop_gradient(logits).swapaxes(0, 1)
-  return jax.lax.scan(challenge, start, (each, jnp.arange(len(each))))[0]
+  return planes.best(lambda z: planes.upsampled(z, side), each)
 
 
 def self_labelled(

@@ -12,6 +12,7 @@ from vlm_jax.backbones import image_text
 from vlm_jax.layers import dropout
 from vlm_jax.layers import kernels
 from vlm_jax.layers import linear
+from vlm_jax.layers import transformer
 from vlm_jax.tasks.segmentation import regions as regions_lib
 
 _PROMPT_RANGE = 0.0625
@@ -125,7 +126,7 @@ class Tower(nn.Module):
     x = image.tower.encode(x, prompts=prompts, layer_kernels=each)
     x, tokens = x[:, :length], x[:, length:]
     if config.num_prompts and vision.class_token:
-      x = nn.LayerNorm(1e-6, name="prompt_norm")(x)
+      x = transformer.LayerNorm(1e-6, name="prompt_norm")(x)
 
     alone = jnp.concatenate([tokens, x[:, first:]], 1)
     regions, patches = jnp.split(image.summarise(alone[:, :, None]), [count], 1)

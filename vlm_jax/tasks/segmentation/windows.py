@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vlm_jax.layers import resize
+from vlm_jax.tasks.segmentation import planes
 
 Size = tuple[int, int]  # A height and a width.
 
 _MAX_ASPECT = 4  # The long side stays within this many short sides.
 _STRIP_PIXELS = 2**20
-_BLEND_SCORES = 2**21  # Scores that one call blends.
+_BLEND_PIXELS = 2**15  # In one call.
 
 
 def fitted(size: Size, short_side: float) -> Size:
@@ -78,28 +78,28 @@ def stitch(
     canvas: The height and width of the result.
 
   Returns:
-    Scores [H, W, C], and the best class [H, W].
+    Scores [C, H, W], and the best class [H, W].
   """
 
-  def add(sums: tuple, each: tuple[jax.Array, jax.Array]) -> tuple:
-    own, (top, left) = each
-    chances = jax.nn.sigmoid(
-      resize.grid(own.transpose(1, 2, 0), window, "bilinear")
-    )
-    at = (top, left, 0)
-    return tuple(
-      jax.lax.dynamic_update_slice(
-        total, jax.lax.dynamic_slice(total, at, new.shape) + new, at
-      )
-      for total, new in zip(
-        sums, (chances, jnp.ones_like(chances[..., :1])), strict=True
-      )
-    ), None
+  def summed(parts: jax.Array) -> jax.Array:
+    def add(total: jax.Array, each: tuple[jax.Array, jax.Array]) -> tuple:
+      part, at = each
+      new = jax.lax.dynamic_slice(total, at, part.shape) + part
+      return jax.lax.dynamic_update_slice(total, new, at), None
 
-  empty = jnp.zeros((*canvas, logits.shape[1])), jnp.zeros((*canvas, 1))
-  (total, count), _ = jax.lax.scan(add, empty, (logits, starts))
-  scores = total / jnp.maximum(count, 1) + offsets
-  return scores, jnp.argmax(scores, -1).astype(jnp.int16)
+    return jax.lax.scan(add, jnp.zeros(canvas), (parts, starts))[0]
+
+  share = 1 / jnp.maximum(summed(jnp.ones((len(starts), window, window))), 1)
+
+  def score(each: tuple[jax.Array, jax.Array]) -> jax.Array:
+    return (
+      summed(jax.nn.sigmoid(planes.upsampled(each[0], window))) * share
+      + each[1]
+    )
+
+  # One class's canvas stays in a CPU's cache.
+  scores = jax.lax.map(score, (logits.swapaxes(0, 1), offsets))
+  return scores, planes.best(lambda x: x, scores)[0].astype(jnp.int16)
 
 
 def _taps(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
@@ -113,11 +113,14 @@ def _taps(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
 @jax.jit
 def _best_of_blend(scores: jax.Array, rows: tuple, columns: tuple) -> jax.Array:
   (y, down), (x, across) = rows, columns
-  blend = sum(
-    scores[y[:, i], x[:, j]] * (down[:, i] * across[:, j])[:, None]
-    for i, j in itertools.product(range(2), repeat=2)
-  )
-  return jnp.argmax(blend, -1)
+
+  def blend(own: jax.Array) -> jax.Array:
+    return sum(
+      own[y[:, i], x[:, j]] * (down[:, i] * across[:, j])
+      for i, j in itertools.product(range(2), repeat=2)
+    )
+
+  return planes.best(blend, scores)[0]
 
 
 def best_class(
@@ -129,24 +132,25 @@ def best_class(
   the pixels along borders are computed.
 
   Args:
-    scores: [H, W, C], of which the top left of size `old` is the image.
+    scores: [C, H, W], of which the top left of size `old` is the image.
     best: [H, W], their argmax.
     old: The size of the image on the canvas.
     new: The size of the result.
   """
   rows, columns = map(_taps, old, new)
   best = best[: old[0], : old[1]]
+  if old == new:
+    return best
   wider = np.pad(best, ((0, 1), (0, 1)), "edge")
   corners = (wider[1:, :-1], wider[:-1, 1:], wider[1:, 1:])
   mixed = np.any([corner != best for corner in corners], 0)
   mask = best[rows[0][:, 0]][:, columns[0][:, 0]]
-  chunk = min(_BLEND_SCORES // scores.shape[-1], 2**15)
   step = max(_STRIP_PIXELS // new[1], 1)
   for top in range(0, new[0], step):
     y, x = np.nonzero(mixed[rows[0][top : top + step, 0]][:, columns[0][:, 0]])
-    for first in range(0, len(y), chunk):
+    for first in range(0, len(y), _BLEND_PIXELS):
       # Repeats fill the last chunk, so that all have one shape.
-      own = np.minimum(first + np.arange(chunk), len(y) - 1)
+      own = np.minimum(first + np.arange(_BLEND_PIXELS), len(y) - 1)
       at = top + y[own], x[own]
       taps = (
         tuple(part[index] for part in axis)
