@@ -37,3 +37,7 @@ def get_config() -> ml_collections.ConfigDict:
 # These change how a run is carried out and not what it computes, so they may
 # differ when it resumes.
 OPERATIONAL = ("mesh.", "remat", "checkpoint_every")
+
+# What a stored run did if it lacks one of these settings. Any other that it
+# lacks has a default that changes nothing.
+BEFORE_THEY_EXISTED = {"model.scene": "keep"}

@@ -15,8 +15,8 @@ from vlm_jax.data import image
 from vlm_jax.data import video
 from vlm_jax.tasks.droppath import clips
 from vlm_jax.tasks.droppath import datasets
-from vlm_jax.tasks.droppath import examples
 from vlm_jax.tasks.droppath import metrics
+from vlm_jax.tasks.droppath import scenes
 from vlm_jax.tasks.droppath.datasets import layouts
 from vlm_jax.tasks.droppath.datasets import records
 
@@ -180,8 +180,22 @@ def test_score_needs_every_video_but_no_video_file(tmp_path, capsys):
   assert (scores["top1"], scores["top5"]) == (50, 100)
 
 
-def test_swapping_the_scene_keeps_the_motion():
-  clip = np.stack(FRAMES[:3])
-  moved = examples.on_another_scene(clip, FRAMES[6], 0.5)
-  assert moved.mean((1, 2, 3)).tolist() == [50, 70, 90]
-  assert examples.on_another_scene(clip, FRAMES[2], 1) is clip
+def test_removing_the_scene_keeps_only_what_changes(tmp_path):
+  cut = []
+  for name, frames in ("dark", FRAMES[:3]), ("light", FRAMES[6:9]):
+    (tmp_path / name).mkdir()
+    for index, frame in enumerate(frames):
+      (tmp_path / name / f"{index}.png").write_bytes(image.png(frame))
+    cutter = clips.Cutter(3, 1, 32, keep_aspect=True, scene=False)
+    cut += [*cutter.evenly(clips.probe(tmp_path / name, 0), 1)]
+  np.testing.assert_array_equal(*cut)
+  assert np.diff(cut[0].mean((1, 2, 3))).tolist() == [20, 20]
+
+
+def test_the_scene_probe_is_scored_on_groups_that_it_did_not_see():
+  labels, rng = np.arange(40) % 4, np.random.default_rng(0)
+  groups = np.arange(40) % 20  # Pairs of one class.
+  twins = rng.normal(size=(20, 64))[groups]
+  assert scenes.probe(twins, labels, np.arange(40)).all()
+  assert scenes.probe(twins, labels, groups).mean() < 0.5
+  assert scenes.probe(np.eye(4)[labels], labels, groups).all()

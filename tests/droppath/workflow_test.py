@@ -79,9 +79,13 @@ def test_search_ships_a_network_that_trains_again(template, tmp_path, capsys):
   assert "cannot change" in support.refusal(
     capsys, *start, "--config.model.strategy=S"
   )
-  assert support.run(capsys, *start, "--config.num_steps=2")[0] == 0
+  status, _, said = support.run(
+    capsys, *start, "--config.num_steps=2", "--config.model.scene=auto"
+  )
+  assert status == 0 and "scenes are removed" in said
   before, after = (_tensors(f)["stem/conv/kernel"] for f in (found, tuned))
   assert 0 < support.relative_error(after, before) < 0.2
+  assert not json.loads((tuned / "model/network.json").read_text())["scene"]
   model = vlm_jax.load(tuned)
   [result] = model.predict(path)
   assert {name for name, _ in result["labels"]} == {"east", "west"}

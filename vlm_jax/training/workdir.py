@@ -33,6 +33,7 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
   if old["model"] != new["model"]:
     return [f"its --model was {old['model'] or 'not given'}"]
   before, now = (dict(configuration.items(r["config"])) for r in (old, new))
+  before = defaults.BEFORE_THEY_EXISTED | before
   changed = [
     f"{key} was {before[key]!r} and is now {now[key]!r}"
     for key in now

@@ -17,6 +17,7 @@ from vlm_jax.data import video
 
 ARCHIVE = "RGB_frames.zip"
 _MAX_ASPECT = 8
+_GREY = 115  # Near the level that the network reads as zero.
 
 
 def _natural(name: str) -> list:
@@ -85,6 +86,7 @@ class Cutter:
   stride: int
   size: int  # The side of an evaluation clip.
   keep_aspect: bool  # Whether to crop a square, and not squeeze into one.
+  scene: bool = True  # Whether a clip keeps its mean frame.
 
   @property
   def shape(self) -> tuple[int, ...]:
@@ -101,7 +103,11 @@ class Cutter:
       ratios = np.divide(source.shape, min(source.shape))
       size = np.round(side * np.minimum(ratios, _MAX_ASPECT)).astype(int)
     height, width = size.tolist()
-    return source.read(np.minimum(numbers, source.length - 1), (height, width))
+    clips = source.read(np.minimum(numbers, source.length - 1), (height, width))
+    if self.scene:
+      return clips
+    shift = _GREY - clips.sum(-4, np.int32, keepdims=True) // self.frames
+    return np.clip(clips + shift, 0, 255).astype(np.uint8)
 
   def evenly(self, source: Source, count: int) -> np.ndarray:
     """Returns centre crops [count, T, S, S, 3], from the start to the end."""

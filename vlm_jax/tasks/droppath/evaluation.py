@@ -1,6 +1,7 @@
 """Scores a model on the evaluation split."""
 
 from collections.abc import Mapping
+import dataclasses
 import itertools
 import json
 
@@ -35,12 +36,13 @@ def evaluate(
   def draw() -> list[tuple[str, bytes]]:
     from vlm_jax.tasks.droppath import pictures  # Imports Matplotlib.
 
+    plain = dataclasses.replace(cutter, scene=True)
     step = len(results) // _PICTURED | 1
     shown = itertools.islice(results.items(), 0, step * _PICTURED, step)
     return [
       (
         f"{video.name} shows {video.label}. Predicted: {name} ({chance:.0%})",
-        pictures.strip(cutter.evenly(videos[video], 1)[0]),
+        pictures.strip(plain.evenly(videos[video], 1)[0]),
       )
       for video, [(name, chance), *_] in shown
     ]

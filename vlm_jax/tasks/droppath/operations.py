@@ -11,9 +11,7 @@ from vlm_jax.layers import matmul
 
 Triple = tuple[int, int, int]  # Time, height and width.
 
-# On frames this small, XLA's CPU convolution is up to 50 times slower than a
-# product with the gathered taps.
-_SMALL = 4
+_FEW_CHANNELS = 8  # With fewer, gathering taps costs more than it saves.
 
 
 def _native(
@@ -42,6 +40,31 @@ def _taps(x: jax.Array, axis: int, count: int, stride: int) -> list[jax.Array]:
   ]
 
 
+def _by_product(
+  x: jax.Array, kernel: jax.Array, strides: Triple, dtype: matmul.DType
+) -> jax.Array:
+  """Convolves with one matrix product, which a CPU runs far faster.
+
+  Along the first axis that has a window and no stride, the results of the taps
+  are shifted and added. Along the others, their inputs are gathered.
+  """
+  windows, taps = kernel.shape[:3], [x.astype(dtype)]
+  added = next((i for i in range(3) if windows[i] > 1 == strides[i]), None)
+  for axis in (i for i in range(3) if i != added):
+    own = axis + 1, windows[axis], strides[axis]
+    taps = [tap for each in taps for tap in _taps(each, *own)]
+  rows = jnp.stack(taps, -2).reshape(-1, len(taps) * x.shape[-1])
+  if added is not None:
+    kernel = jnp.moveaxis(kernel, added, -2)
+  y = matmul.einsum("mk,kn->mn", rows, kernel.reshape(rows.shape[1], -1), dtype)
+  y = y.reshape(*taps[0].shape[:-1], -1)
+  if added is None:
+    return y
+  parts = enumerate(jnp.split(y, windows[added], -1))
+  shifted = (_taps(part, added + 1, windows[added], 1)[i] for i, part in parts)
+  return functools.reduce(jnp.add, shifted)
+
+
 def convolve(
   x: jax.Array,
   kernel: jax.Array,
@@ -56,22 +79,9 @@ def convolve(
   groups = x.shape[-1] // inputs
   if jax.default_backend() != "cpu":
     return _native(x, kernel, strides, groups, dtype)
+  if groups == 1 and inputs >= _FEW_CHANNELS:
+    return _by_product(x, kernel, strides, dtype)
   # XLA's CPU code for three dimensions is several times slower than for two.
-  if side == 1 and groups == 1:
-    x = x[:, :, :: strides[1], :: strides[2]]
-    wide = jnp.moveaxis(kernel[:, 0, 0], 0, 1).reshape(inputs, -1)
-    y = matmul.einsum("mk,kn->mn", x.reshape(-1, inputs), wide, dtype)
-    parts = jnp.split(y.reshape(*x.shape[:-1], -1), frames, -1)
-    shifted = (_taps(p, 1, frames, strides[0])[i] for i, p in enumerate(parts))
-    return functools.reduce(jnp.add, shifted)
-  if groups == 1 and min(x.shape[2:4]) <= _SMALL:
-    taps = [x]
-    for axis, count, step in zip(
-      (1, 2, 3), kernel.shape, strides, strict=False
-    ):
-      taps = [tap for own in taps for tap in _taps(own, axis, count, step)]
-    whole = kernel.reshape(1, 1, 1, -1, outputs)
-    return convolve(jnp.concatenate(taps, -1), whole, dtype=dtype)
   x = jnp.concatenate(_taps(x, 1, frames, strides[0]), -1)
   flat = jnp.moveaxis(kernel, 0, 2).reshape(side, side, -1, outputs)
   # Its bfloat16 convolution is slower than its float32 one.
@@ -102,6 +112,7 @@ class BatchNorm(nn.Module):
     scale, bias, mean, var = (
       self.param(name, init, x.shape[-1:]) for name, init in inits.items()
     )
+    mean, var = jax.lax.stop_gradient((mean, var))
     if self.batch:
       rows = x.reshape(-1, x.shape[-1])
       running = dict(mean=mean, var=var)

@@ -18,7 +18,7 @@ from vlm_jax.tasks.droppath import network as network_lib
 from vlm_jax.training import protocol
 
 _LABELS = 5
-_BATCH_PIXELS = 2**19  # A CPU's batch; fewer leave its last layers idle.
+_BATCH_PIXELS = 2**20  # A CPU's batch; fewer leave its last layers idle.
 
 
 def map_clips(

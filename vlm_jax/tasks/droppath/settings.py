@@ -49,6 +49,7 @@ def get_config() -> ml_collections.ConfigDict:
     stride=3,
     size=0,
     keep_aspect=True,
+    scene="auto",
   )
   config.data = dict(
     name="rendered_motion",
@@ -58,7 +59,6 @@ def get_config() -> ml_collections.ConfigDict:
     crop=0.875,
     scales=(1.0,),
     flip="auto",
-    swap_scenes=0.75,
   )
   config.loss = dict(
     ungated_epochs=2.0, weight_reg=1e-3, dropout=0.0, weight_decay=0.0
@@ -108,6 +108,7 @@ def check(config: ml_collections.ConfigDict) -> None:
   choice(config, "model.temporal_init", "mean", "difference")
   choice(config, "model.gates", "convolution", "source")
   choice(config, "model.stem_frames", 1, 3, 5, 7)
+  choice(config, "model.scene", "auto", "keep", "remove")
   choice(config, "data.flip", "auto", "yes", "no")
   within(config, "model.initial_drop", 0.001, 0.999)
   within(config, "model.num_frames model.stride predict.num_clips", 1, 256)
@@ -115,7 +116,6 @@ def check(config: ml_collections.ConfigDict) -> None:
   if config.model.size:
     within(config, "model.size", _SIZES[0], 1024)
   within(config, "data.holdout data.ranking_share loss.dropout", 0, 0.9)
-  within(config, "data.swap_scenes", 0, 1)
   within(config, "data.crop", 0.25, 1)
   within(config, "loss.ungated_epochs loss.weight_reg loss.weight_decay", 0)
   within(config, "search.draws", 1, 10_000)

@@ -51,8 +51,11 @@ def _sweep(
     results = [stem]
     for old, (start, stop) in zip(kept, segments, strict=True):
       # A loop of one turn or none leaves `old` in place; a cond would copy it.
-      def turn(_: Any, __: Any, at: tuple = (results[-1], start, stop)) -> Any:
-        return advance(own, *at)
+      def turn(i: Any, _: Any, at: tuple = (results[-1], start, stop)) -> Any:
+        # Unless it depends on the turn, XLA lifts all the work out of the loop.
+        return advance(
+          own, jax.lax.optimization_barrier((at[0], i))[0], *at[1:]
+        )
 
       results.append(jax.lax.fori_loop(0, jnp.int32(first < stop), turn, old))
     return results[1:], network.apply(variables, results[-1], method="finish")

@@ -27,6 +27,7 @@ from vlm_jax.tasks.droppath import network as network_lib
 from vlm_jax.tasks.droppath import objective
 from vlm_jax.tasks.droppath import predictor as predictor_lib
 from vlm_jax.tasks.droppath import pruning
+from vlm_jax.tasks.droppath import scenes
 from vlm_jax.tasks.droppath import settings
 from vlm_jax.tasks.droppath.datasets import records
 from vlm_jax.training import export
@@ -45,6 +46,7 @@ class Facts:
   strategy: str = ""  # That of the weights. A template has none.
   classes: list[str] = dataclasses.field(default_factory=list)
   size: int = 0
+  scene: bool = True  # Whether the network has been shown scenes.
   ranking: list[str] = dataclasses.field(default_factory=list)  # Held out.
 
 
@@ -94,7 +96,10 @@ class DropPath:
   def cutter(self) -> clips.Cutter:
     own = self.config.model
     size = own.size or self.facts.size
-    return clips.Cutter(own.num_frames, own.stride, size, own.keep_aspect)
+    scene = {"auto": self.facts.scene, "keep": True, "remove": False}[own.scene]
+    return clips.Cutter(
+      own.num_frames, own.stride, size, own.keep_aspect, scene
+    )
 
   @functools.cached_property
   def _class_ids(self) -> dict[str, int]:
@@ -148,7 +153,7 @@ class DropPath:
     self.ranking, self._val = (
       {video: probed[video] for video in part} for part in (held, data.val)
     )
-    self._train = [(probed[video], self.class_id(video)) for video in kept]
+    self._train = {video: probed[video] for video in kept}
     self._flips = {"auto": data.flips, "yes": True, "no": False}[
       config.data.flip
     ]
@@ -194,8 +199,17 @@ class DropPath:
     )
 
   def examples(self, params: protocol.Params) -> protocol.Examples:
-    stream = examples.Stream(self.config, self.cutter, self._train, self._flips)
-    return stream.examples()
+    config, videos = self.config, self._train
+    # The built-in clips keep theirs, so that all-S sees no trace of motion.
+    choose = config.model.scene == "auto" and config.data.root
+    if choose and self._new_classes and self._with_weights:
+      self.facts.scene = scenes.needed(
+        self.network, params, self.mesh, self.cutter, videos
+      )
+    labelled = [(videos[video], self.class_id(video)) for video in videos]
+    return examples.Stream(
+      config, self.cutter, labelled, self._flips
+    ).examples()
 
   def loss(
     self, params: protocol.Params, inputs: Any, key: jax.Array
@@ -229,6 +243,7 @@ class DropPath:
       self.facts,
       architecture=self._backbone.architecture,
       strategy=self.config.model.strategy,
+      scene=self.cutter.scene,
     )
     files.write_json(folder / _FACTS, dataclasses.asdict(facts))
 
