@@ -35,8 +35,11 @@ def _transposed(x: jax.Array) -> jax.Array:
 def over_rows(a: jax.Array, b: jax.Array, dtype: DType) -> jax.Array:
   """Maps [..., M, N] and [..., M, K] to [..., N, K], as a gradient needs."""
   if jax.default_backend() == "cpu" and jnp.dtype(dtype) == jnp.bfloat16:
-    # XLA has no bfloat16 kernel for this. A large product repays a transpose.
-    if b.shape[-2] >= 8 * _TILE and b.shape[-1] >= 2 * _TILE:
+    # XLA has no bfloat16 kernel for this. A large product repays a transpose,
+    # of the narrower side.
+    if a.shape[-2] >= 8 * _TILE:
+      if a.shape[-1] > b.shape[-1]:
+        return jax.lax.optimization_barrier(over_rows(b, a, dtype)).mT
       return _product(
         "...nm,...mk->...nk", _transposed(a.astype(dtype)), b, dtype
       )

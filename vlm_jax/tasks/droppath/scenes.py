@@ -41,18 +41,17 @@ def _features(network: network_lib.Network, params: Any, batch: Any) -> Any:
 def probe(features: np.ndarray, labels: Any, groups: Any) -> np.ndarray:
   """Returns which rows a ridge regression fitted to other groups gets right."""
   truth = np.equal.outer(labels, np.unique(labels))
-  products = np.float64(features - features.mean(0))
-  products = products @ products.T
-  ridge = products.diagonal().mean() / 10 + 1e-12
   right = np.zeros(len(truth), bool)
   for group in np.unique(groups):
     rest = np.not_equal(groups, group)
     if rest.any():
+      centred = np.float64(features) - features[rest].mean(0)
+      products = centred @ centred[rest].T
+      ridge = products[rest].diagonal().mean() / 10 + 1e-12
       fitted = np.linalg.solve(
-        products[rest][:, rest] + ridge * np.eye(rest.sum()), truth[rest]
+        products[rest] + ridge * np.eye(rest.sum()), truth[rest]
       )
-      chosen = np.argmax(products[~rest][:, rest] @ fitted, -1)
-      right[~rest] = truth[~rest, chosen]
+      right[~rest] = truth[~rest, np.argmax(products[~rest] @ fitted, -1)]
   return right
 
 
