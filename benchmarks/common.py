@@ -1,7 +1,9 @@
 """What the benchmark scripts share."""
 
 from collections.abc import Callable, Mapping
+import concurrent.futures
 import json
+import multiprocessing
 import pathlib
 import statistics
 import subprocess
@@ -62,6 +64,28 @@ def timed(run: Callable[..., Any], *args: Any) -> tuple[float, Any]:
   return time.perf_counter() - start, result
 
 
+_held: list[Any] = []  # In a worker of `Apart`, its object.
+
+
+def _hold(make: Callable[..., Any], *args: Any) -> None:
+  _held.append(make(*args))
+
+
+def _call(method: str) -> Any:
+  return getattr(_held[0], method)()
+
+
+class Apart(concurrent.futures.ProcessPoolExecutor):
+  """Makes an object in a process of its own, and calls its methods there."""
+
+  def __init__(self, make: Callable[..., Any], *args: Any) -> None:
+    spawn = multiprocessing.get_context("spawn")
+    super().__init__(1, spawn, _hold, (make, *args))
+
+  def call(self, method: str) -> Any:
+    return self.submit(_call, method).result()
+
+
 def race(
   name: str,
   ours: Callable[[], Any],
@@ -72,7 +96,8 @@ def race(
 ) -> None:
   """Times the sides in turn, checks each result, and reports the medians.
 
-  A peer that does only a share of a job of equal parts has its time scaled.
+  A peer's name is its dtype, after its form and a space if it is not plain.
+  One that does only a share of a job of equal parts has its time scaled.
   """
   first, expected = timed(ours)
   seconds: dict[str, list[float]] = {side: [] for side in ("ours", *peers)}
@@ -82,11 +107,12 @@ def race(
       agree(result, expected)
       seconds[side].append(elapsed)
   ours_s = statistics.median(seconds["ours"])
-  for dtype in peers:
-    peer_s = statistics.median(seconds[dtype]) / peer_share
+  for side in peers:
+    form, _, dtype = side.rpartition(" ")
+    peer_s = statistics.median(seconds[side]) / peer_share
     report(
       name=name,
-      peer="plain",
+      peer=form or "plain",
       peer_dtype=dtype,
       ours_dtype=precision.resolve("auto"),
       ours_s=ours_s,

@@ -1,14 +1,17 @@
 """Times ZegCLIP and CLIP-RC at 512 px beside PyTorch.
 
-python -m benchmarks.segmentation_speed [--peer_dtypes bfloat16] [--rounds 3]
+python -m benchmarks.segmentation_speed [--peer_dtypes float32] [--rounds 3]
 
 Both sides hold the same random weights of ViT-B/16's size, and must agree on
 the mask and, without dropout, on the loss. Names are embedded beforehand.
+The plain peer has a process of its own. The `same_malloc` one shares ours, and
+so the allocator settings that our command makes on a CPU.
 """
 
 import argparse
-import copy
+import contextlib
 import dataclasses
+import functools
 import itertools
 import pathlib
 import tempfile
@@ -83,17 +86,20 @@ class _Ours:
     return float(values["loss"])
 
 
+def _random_model(head: str, prompts: int) -> torch_segmenter.Segmenter:
+  torch.manual_seed(0)
+  config = torch_segmenter.clip_config(full_size=True)
+  return torch_segmenter.Segmenter(config, head, _SIDE, prompts)
+
+
 class _Theirs:
   def __init__(
-    self, model: Any, dtype: str, text: np.ndarray, case: _Case
+    self, make: Any, dtype: str, device: str, text: np.ndarray, case: _Case
   ) -> None:
-    self._device = "cuda" if jax.default_backend() == "gpu" else "cpu"
-    self._model = copy.deepcopy(model).to(self._device, getattr(torch, dtype))
+    self._device, self._model = device, make().to(device, getattr(torch, dtype))
     self._text, self._case = self._put(text).to(getattr(torch, dtype)), case
     trained = [p for p in self._model.parameters() if p.requires_grad]
     self._optimizer = torch.optim.AdamW(trained, 0.0, fused=True)
-    with torch.no_grad():
-      self.loss = float(self._loss(train=False))
 
   def _put(self, array: np.ndarray) -> torch.Tensor:
     return torch.tensor(array, device=self._device)
@@ -101,6 +107,10 @@ class _Theirs:
   def _loss(self, train: bool) -> torch.Tensor:
     images, labels = map(self._put, (self._case.images, self._case.labels))
     return self._model.train(train).loss(images, self._text, labels)
+
+  @torch.no_grad()
+  def loss(self) -> float:
+    return float(self._loss(train=False))
 
   @torch.no_grad()
   def predict(self) -> np.ndarray:
@@ -117,7 +127,10 @@ class _Theirs:
     return float(loss.detach())
 
 
-def _compare(head: str, count: int, folder: pathlib.Path, args: Any) -> None:
+def _compare(
+  head: str, count: int, stack: contextlib.ExitStack, args: Any
+) -> None:
+  folder = pathlib.Path(stack.enter_context(tempfile.TemporaryDirectory()))
   listed, prompts = _CLASSES[count]
   picture, mask = rendered.draw(np.random.default_rng(0))
   picture = image.resized(picture, (_SIDE, _SIDE))
@@ -125,22 +138,26 @@ def _compare(head: str, count: int, folder: pathlib.Path, args: Any) -> None:
   batch = (np.stack([x] * args.batch_size) for x in (picture, labels))
   case = _Case(folder / "image.png", *batch, listed)
   case.path.write_bytes(image.png(picture))
-  torch.manual_seed(0)
-  config = torch_segmenter.clip_config(full_size=True)
-  model = torch_segmenter.Segmenter(config, head, _SIDE, prompts)
-  ours = _Ours(model.save(folder), head, case)
+  make = functools.partial(_random_model, head, prompts)
+  ours = _Ours(make().save(folder), head, case)
+  device = "cuda" if jax.default_backend() == "gpu" else "cpu"
+  inputs = device, np.asarray(ours.classes.mean), case
   peers = {
-    d: _Theirs(model, d, ours.classes.mean, case) for d in args.peer_dtypes
+    dtype: stack.enter_context(common.Apart(_Theirs, make, dtype, *inputs)).call
+    for dtype in args.peer_dtypes
   }
+  if device == "cpu":
+    beside = _Theirs(make, "bfloat16", *inputs)
+    peers["same_malloc bfloat16"] = lambda method: getattr(beside, method)()
   for peer in peers.values():
-    np.testing.assert_allclose(peer.loss, ours.loss, rtol=0.05)
+    np.testing.assert_allclose(peer("loss"), ours.loss, rtol=0.05)
 
   def same_mask(result: np.ndarray, expected: np.ndarray) -> None:
     # Random weights leave classes so close that bfloat16 swaps many.
     np.testing.assert_array_less(0.5, np.mean(result == expected))
 
   if "float32" in peers and precision.resolve("auto") == "float32":
-    agreed = np.mean(peers["float32"].predict() == ours.predict())
+    agreed = np.mean(peers["float32"]("predict") == ours.predict())
     np.testing.assert_array_less(0.999, agreed)
 
   def finite(loss: float, _: float) -> None:
@@ -151,7 +168,7 @@ def _compare(head: str, count: int, folder: pathlib.Path, args: Any) -> None:
       common.race(
         f"{head}_{job}_{count}",
         getattr(ours, job),
-        {dtype: getattr(peer, job) for dtype, peer in peers.items()},
+        {side: functools.partial(peer, job) for side, peer in peers.items()},
         args.rounds,
         agree,
       )
@@ -159,9 +176,7 @@ def _compare(head: str, count: int, folder: pathlib.Path, args: Any) -> None:
 
 def main() -> None:
   parser = argparse.ArgumentParser(description=__doc__)
-  parser.add_argument(
-    "--peer_dtypes", nargs="+", default=["bfloat16", "float32"]
-  )
+  parser.add_argument("--peer_dtypes", nargs="+", default=["bfloat16"])
   parser.add_argument("--heads", nargs="+", default=["zegclip", "clip_rc"])
   parser.add_argument("--classes", nargs="+", type=int, default=[*_CLASSES])
   parser.add_argument("--jobs", nargs="+", default=["predict", "train"])
@@ -170,8 +185,8 @@ def main() -> None:
   args = parser.parse_args()
   memory.keep_freed()
   for head, count in itertools.product(args.heads, args.classes):
-    with tempfile.TemporaryDirectory() as folder:
-      _compare(head, count, pathlib.Path(folder), args)
+    with contextlib.ExitStack() as stack:
+      _compare(head, count, stack, args)
 
 
 if __name__ == "__main__":
