@@ -121,7 +121,7 @@ def main() -> None:
   parser.add_argument("--peer_strategies", type=int, default=3)
   parser.add_argument("--rounds", type=int, default=2)
   args = parser.parse_args()
-  memory.keep_freed()
+  memory.use_huge_pages("benchmarks.droppath_speed")
   overrides = dict(setting.split("=", 1) for setting in args.settings)
   setup = loading.setup(
     "configs/droppath.py", args.template, overrides, train=True

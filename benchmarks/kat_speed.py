@@ -167,7 +167,7 @@ def main() -> None:
   parser.add_argument("--backbone", default="google/flan-t5-small")
   parser.add_argument("--rounds", type=int, default=2)
   args = parser.parse_args()
-  memory.keep_freed()
+  memory.use_huge_pages("benchmarks.kat_speed")
   overrides = {"model.backbone": args.backbone, "model.dropout": 0}
   setup = loading.setup(
     "configs/kat.py:okvqa",

@@ -4,8 +4,8 @@ python -m benchmarks.segmentation_speed [--peer_dtypes float32] [--rounds 3]
 
 Both sides hold the same random weights of ViT-B/16's size, and must agree on
 the mask and, without dropout, on the loss. Names are embedded beforehand.
-The plain peer has a process of its own. The `same_malloc` one shares ours, and
-so the allocator settings that our command makes on a CPU.
+The plain peer has a process of its own. The `huge_pages` one shares ours, and
+so has the allocator setting that our command makes.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import os
 import pathlib
 import tempfile
 from typing import Any
@@ -148,7 +149,7 @@ def _compare(
   }
   if device == "cpu":
     beside = _Theirs(make, "bfloat16", *inputs)
-    peers["same_malloc bfloat16"] = lambda method: getattr(beside, method)()
+    peers["huge_pages bfloat16"] = lambda method: getattr(beside, method)()
   for peer in peers.values():
     np.testing.assert_allclose(peer("loss"), ours.loss, rtol=0.05)
 
@@ -183,7 +184,8 @@ def main() -> None:
   parser.add_argument("--batch_size", type=int, default=1)
   parser.add_argument("--rounds", type=int, default=3)
   args = parser.parse_args()
-  memory.keep_freed()
+  memory.use_huge_pages("benchmarks.segmentation_speed")
+  os.environ.pop(memory.TUNABLES, None)  # The plain peer has the defaults.
   for head, count in itertools.product(args.heads, args.classes):
     with contextlib.ExitStack() as stack:
       _compare(head, count, stack, args)

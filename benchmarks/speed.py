@@ -155,7 +155,7 @@ def main() -> None:
   parser.add_argument("--rows", nargs="+", default=ROWS, choices=ROWS)
   parser.add_argument("--rounds", type=int, default=3)
   args = parser.parse_args()
-  memory.keep_freed()
+  memory.use_huge_pages("benchmarks.speed")
   with tempfile.TemporaryDirectory() as folder:
     path, rng = pathlib.Path(folder, "video.mp4"), np.random.default_rng(0)
     video_lib.write(path, scenes.render(*scenes.script(rng), rng), scenes.FPS)

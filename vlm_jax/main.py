@@ -9,6 +9,7 @@ import sys
 from typing import Any, NoReturn
 
 from vlm_jax import errors
+from vlm_jax import memory
 
 _FLAGS: dict[str, dict[str, Any]] = {
   "config": dict(metavar="FILE.py[:VARIANT]", help="a recipe"),
@@ -146,11 +147,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 
 def _run(args: argparse.Namespace) -> None:
-  from vlm_jax import memory  # Imports JAX, which `--help` does not need.
-  from vlm_jax import processes
+  from vlm_jax import processes  # Imports JAX, which `--help` does not need.
 
   with processes.joined():
-    memory.keep_freed()
     if args.module in ("prepare", "merge") and len(processes.gather(None)) > 1:
       raise errors.UserError(f"Run `{args.module}` as one process.")
     command = importlib.import_module(f"vlm_jax.commands.{args.module}")
@@ -172,5 +171,11 @@ def main(argv: Sequence[str] | None = None) -> int:
   return 0
 
 
-if __name__ == "__main__":
+def start() -> NoReturn:
+  """Is the whole process, as `vlm-jax` and `python -m` run it."""
+  memory.use_huge_pages("vlm_jax.main")
   sys.exit(main())
+
+
+if __name__ == "__main__":
+  start()

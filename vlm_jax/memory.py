@@ -1,20 +1,19 @@
-"""Makes a process reuse the memory that its compiled programs free."""
+"""Has a command's large arrays put on huge pages."""
 
-import ctypes
-import platform
+import os
+import sys
 
-import jax
-
-_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
+TUNABLES = "GLIBC_TUNABLES"
 
 
-def keep_freed() -> None:
-  """Changes `malloc` for the whole process, if it computes on a CPU.
+def use_huge_pages(module: str) -> None:
+  """Restarts the process in place, since glibc reads its settings only once.
 
-  XLA allocates a program's temporaries at every call, and glibc maps large
-  blocks afresh each time. Those page faults take up to a third of a step.
+  On a CPU, XLA maps a program's temporaries afresh at every call, and faults
+  on small pages slow each step. Nothing happens if the user has set the
+  tunables, or if `module` is run from within another program.
   """
-  if jax.default_backend() == "cpu" and platform.libc_ver()[0] == "glibc":
-    # Only the first arena can grow without mapping.
-    for option, value in (_ARENA_MAX, 1), (_MMAP_MAX, 0), (_TRIM_THRESHOLD, -1):
-      ctypes.CDLL(None).mallopt(option, value)
+  alone = sys.orig_argv[1:] in (sys.argv, ["-m", module, *sys.argv[1:]])
+  if alone and sys.platform == "linux" and TUNABLES not in os.environ:
+    environment = os.environ | {TUNABLES: "glibc.malloc.hugetlb=1"}
+    os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)

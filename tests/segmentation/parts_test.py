@@ -43,7 +43,11 @@ def test_a_grid_must_divide_into_regions():
 @pytest.mark.parametrize(
   "grid, side, prompts", [(8, 4, 3), (6, 2, 0), (3, 3, 1)]
 )
-def test_region_attention_equals_masked_attention(grid, side, prompts):
+@pytest.mark.parametrize("platform", ["cpu", "tpu"])
+def test_region_attention_equals_masked_attention(
+  grid, side, prompts, platform, monkeypatch
+):
+  monkeypatch.setattr(jax, "default_backend", lambda: platform)
   mask = segmentation.region_mask(grid, side, prompts)[None]
   x = 2 * jax.random.normal(jax.random.key(0), (2, mask.shape[1], 12))
   ours = segmentation.RegionAttention(2, grid, side)

@@ -41,12 +41,7 @@ def region_mask(
 
 @dataclasses.dataclass(frozen=True)
 class Kernel:
-  """Attention under `region_mask`, from two calls that need no mask.
-
-  Patches see all but the regions, and one key more: their own region's. One
-  shared key stands for it. That key is 1 in an added dimension, where each
-  patch's query holds its score, and its value there collects the weight.
-  """
+  """Attention under `region_mask`."""
 
   grid: int
   regions_per_side: int
@@ -60,6 +55,23 @@ class Kernel:
     dtype: matmul.DType,
   ) -> jax.Array:
     """Takes [B, H, L, d]; keys may have more leading tokens than queries."""
+    if jax.default_backend() != "cpu":
+      return self.unmasked(q, k, v, dtype)
+    # A CPU has no fused kernel to keep, and there the mask costs less.
+    side = self.regions_per_side
+    prompts = k.shape[2] - 1 - self.grid**2 - side**2
+    seen = region_mask(self.grid, side, prompts)[-q.shape[2] :]
+    return kernels.xla(q, k, v, jnp.asarray(seen[None]), dtype)
+
+  def unmasked(
+    self, q: jax.Array, k: jax.Array, v: jax.Array, dtype: matmul.DType
+  ) -> jax.Array:
+    """Gives the same from two calls that need no mask, so both can be fused.
+
+    Patches see all but the regions, and one key more: their own region's. One
+    shared key stands for it. That key is 1 in an added dimension, where each
+    patch's query holds its score, and its value there collects the weight.
+    """
     patches = members(self.grid, self.regions_per_side)
     count, (batch, heads, length, size) = len(patches), q.shape
     owner = np.argsort(patches, axis=None) // patches.shape[1]
