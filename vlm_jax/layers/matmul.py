@@ -10,16 +10,28 @@ DType = jax.typing.DTypeLike
 _TILE = 32
 
 
+def _narrow_on_cpu(dtype: DType) -> bool:
+  return jax.default_backend() == "cpu" and jnp.dtype(dtype) == jnp.bfloat16
+
+
 def _product(spec: str, a: jax.Array, b: jax.Array, dtype: DType) -> jax.Array:
+  left, right, out = spec.replace("->", ",").split(",")
+  order = out
+  if _narrow_on_cpu(dtype):
+    # XLA can fail at run time unless its left operand is summed along its last
+    # axis. With the result's axes in this order, `a` is that operand.
+    order = "".join(sorted(out, key=lambda i: (i not in left, i not in right)))
+    dtype = jnp.float32 if left[-1] in out else dtype
   # Accelerators round float32 inputs unless they are told not to.
   exact = jnp.dtype(dtype) == jnp.float32
-  return jnp.einsum(
-    spec,
+  y = jnp.einsum(
+    f"{left},{right}->{order}",
     a.astype(dtype),
     b.astype(dtype),
     preferred_element_type=jnp.float32,
     precision="highest" if exact else None,
   )
+  return y if order == out else jnp.einsum(f"{order}->{out}", y)
 
 
 def _transposed(x: jax.Array) -> jax.Array:
@@ -34,16 +46,12 @@ def _transposed(x: jax.Array) -> jax.Array:
 
 def over_rows(a: jax.Array, b: jax.Array, dtype: DType) -> jax.Array:
   """Maps [..., M, N] and [..., M, K] to [..., N, K], as a gradient needs."""
-  if jax.default_backend() == "cpu" and jnp.dtype(dtype) == jnp.bfloat16:
-    # XLA has no bfloat16 kernel for this. A large product repays a transpose,
-    # of the narrower side.
-    if a.shape[-2] >= 8 * _TILE:
-      if a.shape[-1] > b.shape[-1]:
-        return jax.lax.optimization_barrier(over_rows(b, a, dtype)).mT
-      return _product(
-        "...nm,...mk->...nk", _transposed(a.astype(dtype)), b, dtype
-      )
-    dtype = jnp.float32
+  # A large product repays a transpose, of the narrower side.
+  if _narrow_on_cpu(dtype) and a.shape[-2] >= 8 * _TILE:
+    if a.shape[-1] > b.shape[-1]:
+      return jax.lax.optimization_barrier(over_rows(b, a, dtype)).mT
+    a = _transposed(a.astype(dtype))
+    return _product("...nm,...mk->...nk", a, b, dtype)
   return _product("...mn,...mk->...nk", a, b, dtype)
 
 
