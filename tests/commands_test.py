@@ -21,6 +21,7 @@ from vlm_jax.tasks.distime import scoring
 from vlm_jax.tasks.distime import settings
 from vlm_jax.tasks.distime import spans
 
+pytestmark = pytest.mark.usefixtures("one_device")
 CONFIG = f"--config={support.TINY}"
 MARKUP = "<script>a & b</script> $x^$ --> <end_of_utterance>"
 

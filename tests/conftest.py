@@ -6,6 +6,13 @@ import hypothesis
 import jax
 import pytest
 
+# Compiling takes most of the suite's time, and these flags shorten it.
+if jax.__version_info__ < (0, 11):
+  os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1 "
+    "--xla_cpu_parallel_codegen_split_count=1",
+  )
 jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS", "cpu"))
 jax.config.update("jax_num_cpu_devices", 4)
 
@@ -22,4 +29,14 @@ def cache_folder(tmp_path_factory):
     folder = folder.parent
   with pytest.MonkeyPatch.context() as patch:
     patch.setenv("VLM_JAX_CACHE", str(folder / "cache"))
+    yield
+
+
+@pytest.fixture(scope="module")
+def one_device():
+  """Hides the other devices, whose turns on two cores slow long runs down."""
+  first = jax.devices()[:1]
+  with pytest.MonkeyPatch.context() as patch:
+    patch.setattr(jax, "devices", lambda *_: first)
+    patch.setattr(jax, "local_devices", lambda *_: first)
     yield

@@ -19,7 +19,7 @@ LAYERS = [
   "layers",
   "sharding processes configuration defaults files cache",
   "buckets",
-  "errors",
+  "errors memory",
 ]
 DEPTHS = {part: i for i, line in enumerate(LAYERS) for part in line.split()}
 

@@ -16,6 +16,7 @@ from vlm_jax.data import video
 from vlm_jax.tasks.droppath.datasets import rendered
 from vlm_jax.training import step as step_lib
 
+pytestmark = pytest.mark.usefixtures("one_device")
 SPEC = f"{support.ROOT}/configs/droppath.py:tiny"
 FLAGS = f"--config={SPEC}", "--config.dtype=float32"
 
@@ -29,7 +30,7 @@ def _scores(folder):
 
 
 @pytest.fixture(scope="module")
-def template(tmp_path_factory):
+def template(tmp_path_factory, one_device):
   folder = tmp_path_factory.mktemp("droppath") / "template"
   flags = [*FLAGS, "--config.num_steps=700", f"--workdir={folder}"]
   assert main.main(flags) == 0

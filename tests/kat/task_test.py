@@ -14,8 +14,9 @@ from vlm_jax.data import image
 from vlm_jax.tasks.kat import datasets
 from vlm_jax.tasks.kat import settings
 
+pytestmark = pytest.mark.usefixtures("one_device")
 CONFIG = f"--config={support.ROOT}/configs/kat.py:tiny"
-FLAGS = CONFIG, "--config.dtype=float32", "--config.batch_size=4"
+FLAGS = CONFIG, "--config.batch_size=4"
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ from vlm_jax.tasks.segmentation import tower
 from vlm_jax.tasks.segmentation.datasets import rendered
 from vlm_jax.training import step as step_lib
 
+pytestmark = pytest.mark.usefixtures("one_device")
 ZEGCLIP, CLIP_RC = (
   f"{support.ROOT}/configs/{n}.py" for n in ("zegclip", "clip_rc")
 )
@@ -56,7 +57,7 @@ def first_batch(task, params, size=8):
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
+def run(tmp_path_factory, one_device):
   folder = tmp_path_factory.mktemp("run") / "work"
   assert main.main([f"--config={CLIP_RC}:tiny", f"--workdir={folder}"]) == 0
   return folder
@@ -212,6 +213,7 @@ def test_cached_features_give_the_loss_of_pixels():
   )
 
 
+@pytest.mark.slow
 def test_the_papers_switches_reach_every_trained_weight():
   options = {
     "model.recovery_depth": 3,

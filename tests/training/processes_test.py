@@ -11,6 +11,7 @@ def data(tmp_path_factory):
   return support.moments(tmp_path_factory.mktemp("data"), train=4, val=3)
 
 
+@pytest.mark.slow
 def test_two_processes_stop_resume_and_score_as_one(data, tmp_path):
   result = two_processes.compare("distime", tmp_path, *data)
   assert 0 < result["stopped_at"] < 12
