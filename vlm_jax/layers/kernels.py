@@ -119,10 +119,12 @@ def _weigh(
 
 def _forward(dtype: matmul.DType, rate: float, *args: Any) -> tuple[Any, Any]:
   *arrays, mask, keys = args
-  out, logs = jax.lax.map(
-    lambda x: _weigh(dtype, rate, *x[0], mask, x[1], stored=dtype),
-    (arrays, keys),
-  )
+
+  def one(each: tuple) -> tuple[jax.Array, jax.Array]:
+    (rows, k, v), key = each
+    return _weigh(dtype, rate, rows, k, v, mask, key, stored=dtype)
+
+  out, logs = jax.lax.map(one, (arrays, keys))
   return out, (*args, out, logs)
 
 

@@ -53,9 +53,9 @@ class Config:
 class _ByRows:
   """Flattens for a norm, whose gradient a CPU is slow at in a batch of 1."""
 
-  def __call__(self, x: jax.Array) -> jax.Array:
-    rows = x.reshape(-1, x.shape[-1])
-    return super().__call__(rows).reshape(x.shape)  # type: ignore[misc]
+  def __call__(self, x: jax.Array, **options: Any) -> jax.Array:
+    plain = super().__call__  # type: ignore[misc]
+    return plain(x.reshape(-1, x.shape[-1]), **options).reshape(x.shape)
 
 
 class LayerNorm(_ByRows, nn.LayerNorm):

@@ -7,7 +7,7 @@ import re
 
 from vlm_jax import errors
 
-MAX_CLASSES = 1000
+MAX_CLASSES = 2000
 MAX_SYNONYMS = 32
 BACKGROUND = "background"
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -114,7 +115,7 @@ def _taps(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
 def _best_of_blend(scores: jax.Array, rows: tuple, columns: tuple) -> jax.Array:
   (y, down), (x, across) = rows, columns
 
-  def blend(own: jax.Array) -> jax.Array:
+  def blend(own: jax.Array) -> Any:
     return sum(
       own[y[:, i], x[:, j]] * (down[:, i] * across[:, j])
       for i, j in itertools.product(range(2), repeat=2)
