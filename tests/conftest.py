@@ -40,3 +40,9 @@ def one_device():
     patch.setattr(jax, "devices", lambda *_: first)
     patch.setattr(jax, "local_devices", lambda *_: first)
     yield
+
+
+@pytest.fixture
+def four_devices():
+  if jax.device_count() != 4:
+    pytest.skip("Needs four devices, as the tests have on a CPU.")

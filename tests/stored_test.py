@@ -68,6 +68,7 @@ def test_a_version_1_prepared_dataset_holds_its_files():
   )
 
 
+@pytest.mark.usefixtures("four_devices")
 def test_a_version_1_checkpoint_restores_onto_another_mesh(tmp_path):
   setup = loading.setup(None, str(STORED / "model"), {"mesh.fsdp": 2})
   final = {k: v for k, v in setup.task.init().items() if setup.task.trains(k)}

@@ -210,6 +210,7 @@ def test_pruning_keeps_the_outputs_and_cuts_the_cost(
     )
 
 
+@pytest.mark.usefixtures("four_devices")
 def test_batch_statistics_are_global_across_devices():
   x = np.float32(RNG.normal(np.arange(4)[:, None, None], 1, (4, 3, 2)))
   norm, mesh = operations.BatchNorm(True), sharding.make_mesh()

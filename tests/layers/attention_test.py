@@ -94,6 +94,7 @@ def test_long_gradients_drop_what_the_result_dropped():
   )
 
 
+@pytest.mark.usefixtures("four_devices")
 def test_splash_lowers_for_a_tpu_mesh():
   run = jax.jit(functools.partial(kernels.splash, dtype=jnp.bfloat16))
   with jax.set_mesh(sharding.make_mesh(2, 1, 2)):

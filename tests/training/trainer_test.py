@@ -129,6 +129,7 @@ def test_changed_data_and_a_busy_or_foreign_folder_are_refused(tmp_path):
     workdir.check(tmp_path, run)
 
 
+@pytest.mark.usefixtures("four_devices")
 def test_a_dry_run_counts_memory_and_writes_nothing(
   tmp_path, capsys, monkeypatch
 ):
