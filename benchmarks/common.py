@@ -11,6 +11,8 @@ import sys
 import time
 from typing import Any
 
+import jax
+
 from vlm_jax.layers import precision
 
 CONFIGS = ("distime", "zegclip", "clip_rc", "droppath", "kat")
@@ -18,6 +20,11 @@ CONFIGS = ("distime", "zegclip", "clip_rc", "droppath", "kat")
 
 def tiny(name: str) -> str:
   return f"{pathlib.Path(__file__).parents[1]}/configs/{name}.py:tiny"
+
+
+def torch_device() -> str:
+  """Names the device that JAX computes on, as PyTorch does."""
+  return "cuda" if jax.default_backend() == "gpu" else "cpu"
 
 
 def start(*flags: Any, **options: Any) -> subprocess.Popen:

@@ -2,6 +2,7 @@
 
 python -m benchmarks.droppath_speed TEMPLATE [--videos 8] [KEY=VALUE ...]
 
+A TEMPLATE of "random" is the paper's DenseNet-121 with random weights.
 The settings name the template's data. Ours scores all strategies in one sweep.
 The peer decodes the clips and runs the template once per strategy, so its time
 is measured on a few of them and scaled.
@@ -26,16 +27,29 @@ from vlm_jax.tasks.droppath import ranking
 from vlm_jax.tasks.droppath import strategies
 from vlm_jax.training import step as step_lib
 
-_DTYPES = ("bfloat16", "float32")
+# The paper's template, less what the peer does not have.
+_PAPER = {
+  "model.backbone": "densenet121",
+  "model.gate_head": False,
+  "data.name": "rendered_motion",
+  "loss.dropout": 0,
+  "loss.weight_decay": 0,
+  "optimizer.name": "adamw",
+  "optimizer.learning_rate": 0,
+  "optimizer.clip_norm": 1,
+  "batch_size": 4,
+}
 
 
 def _precision(dtype: str) -> torch.autocast:
-  return torch.autocast("cpu", torch.bfloat16, enabled=dtype == "bfloat16")
+  return torch.autocast(
+    common.torch_device(), torch.bfloat16, enabled=dtype == "bfloat16"
+  )
 
 
 def _search(task, params, args: argparse.Namespace) -> None:
   videos = dict(itertools.islice(task.ranking.items(), args.videos))
-  labels = torch.tensor([task.class_id(video) for video in videos])
+  labels = torch_droppath.put([task.class_id(video) for video in videos])
   chosen = ranking.propose(task, params)
   few = chosen[-args.peer_strategies :]
   masks = posterior.Posterior(task.architecture, params).masks(few)
@@ -56,13 +70,13 @@ def _search(task, params, args: argparse.Namespace) -> None:
   def theirs(dtype: str) -> list[float]:
     return [one(dtype, index) for index in range(len(few))]
 
-  for dtype in _DTYPES:
+  for dtype in args.peer_dtypes:
     one(dtype, 0)
   common.report(strategies=len(chosen), videos=len(videos))
   common.race(
     "droppath_search",
     ours,
-    {dtype: functools.partial(theirs, dtype) for dtype in _DTYPES},
+    {dtype: functools.partial(theirs, dtype) for dtype in args.peer_dtypes},
     args.rounds,
     functools.partial(np.testing.assert_allclose, rtol=0.1, atol=0.03),
     peer_share=len(few) / len(chosen),
@@ -99,7 +113,7 @@ def _step(task, params, mesh, args: argparse.Namespace) -> None:
       with _precision(dtype):
         logits = model(batch["clip"])
       penalty = model.penalty(config.loss.weight_reg, examples.per_epoch)
-      labels = torch.tensor(batch["label"]).long()
+      labels = torch_droppath.put(batch["label"]).long()
       (torch.nn.functional.cross_entropy(logits, labels) + penalty).backward()
       torch.nn.utils.clip_grad_norm_(own, 1.0)
       adam.step()
@@ -109,7 +123,7 @@ def _step(task, params, mesh, args: argparse.Namespace) -> None:
     return run
 
   agree = functools.partial(np.testing.assert_allclose, rtol=1e-3)
-  peers = {dtype: peer(dtype) for dtype in _DTYPES}
+  peers = {dtype: peer(dtype) for dtype in args.peer_dtypes}
   common.race("droppath_train", ours, peers, args.rounds, agree)
 
 
@@ -119,13 +133,15 @@ def main() -> None:
   parser.add_argument("settings", nargs="*")
   parser.add_argument("--videos", type=int, default=8)
   parser.add_argument("--peer_strategies", type=int, default=3)
+  parser.add_argument("--peer_dtypes", nargs="+", default=["bfloat16"])
   parser.add_argument("--rounds", type=int, default=2)
   args = parser.parse_args()
   memory.use_huge_pages("benchmarks.droppath_speed")
   overrides = dict(setting.split("=", 1) for setting in args.settings)
-  setup = loading.setup(
-    "configs/droppath.py", args.template, overrides, train=True
-  )
+  config, model = "configs/droppath.py", args.template
+  if model == "random":
+    config, model, overrides = f"{config}:ssv1", None, _PAPER | overrides
+  setup = loading.setup(config, model, overrides, train=True)
   setup.task.read(train=True)
   params = setup.task.init()
   _search(setup.task, params, args)

@@ -1,4 +1,4 @@
-"""Times KAT's reader and indexing beside `transformers`, on real weights.
+"""Times KAT's reader and indexing beside `transformers`.
 
 python -m benchmarks.kat_speed OKVQA KNOWLEDGE [--backbone google/flan-t5-small]
 
@@ -10,6 +10,7 @@ dropout, so that their losses agree.
 import argparse
 import functools
 import pathlib
+import tempfile
 
 import jax
 import numpy as np
@@ -17,6 +18,7 @@ import torch
 import transformers
 
 from benchmarks import common
+from benchmarks import full_size
 from vlm_jax import loading
 from vlm_jax import memory
 from vlm_jax.data import pipeline
@@ -26,17 +28,20 @@ from vlm_jax.tasks.kat import records
 from vlm_jax.tasks.kat.datasets import layouts
 from vlm_jax.training import step as step_lib
 
-_DTYPES = ("bfloat16", "float32")
-_BATCH, _ENTRIES, _TOKENS, _INDEXED = 4, 40, 64, 64
+_BATCH, _ENTRIES, _TOKENS = 4, 40, 64
 
 
 class _Peer:
   def __init__(self, name: str, dtype: str, texts: list[list[str]]) -> None:
     self._texts = [text for own in texts for text in own]
     self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    self._model = transformers.T5ForConditionalGeneration.from_pretrained(
-      name, dtype=getattr(torch, dtype)
-    ).eval()
+    self._model = (
+      transformers.T5ForConditionalGeneration.from_pretrained(
+        name, dtype=getattr(torch, dtype)
+      )
+      .to(common.torch_device())
+      .eval()
+    )
     self._adam = torch.optim.AdamW(self._model.parameters(), 1e-12)
 
   def _encode(self) -> dict:
@@ -46,7 +51,7 @@ class _Peer:
       truncation=True,
       max_length=_TOKENS,
       return_tensors="pt",
-    )
+    ).to(self._model.device)
     out = self._model.encoder(**inputs)
     out.last_hidden_state = out[0].reshape(_BATCH, _ENTRIES * _TOKENS, -1)
     return dict(
@@ -62,7 +67,8 @@ class _Peer:
     ]
 
   def step(self, targets: np.ndarray) -> float:
-    labels = torch.tensor(np.where(targets < 0, -100, targets)).long()
+    labels = torch.tensor(np.where(targets < 0, -100, targets))
+    labels = labels.to(self._model.device, torch.long)
     self._adam.zero_grad()
     logits = self._model(**self._encode(), labels=labels).logits.float()
     each = torch.nn.functional.cross_entropy(
@@ -75,7 +81,7 @@ class _Peer:
     return float(loss.detach())
 
 
-def _reader(setup, questions, entries, rounds: int) -> None:
+def _reader(setup, questions, entries, args: argparse.Namespace) -> None:
   task, config, packer = setup.task, setup.config, setup.task.packer
   knowledge = [
     records.Knowledge(
@@ -86,7 +92,8 @@ def _reader(setup, questions, entries, rounds: int) -> None:
   pairs = [(q.text, own) for q, own in zip(questions, knowledge, strict=True)]
   texts = [packer.texts(*pair) for pair in pairs]
   peers = {
-    dtype: _Peer(config.model.backbone, dtype, texts) for dtype in _DTYPES
+    dtype: _Peer(config.model.backbone, dtype, texts)
+    for dtype in args.peer_dtypes
   }
   params = task.init()
   predictor = task.predictor(params)
@@ -101,7 +108,7 @@ def _reader(setup, questions, entries, rounds: int) -> None:
       d: functools.partial(p.answer, config.predict.max_new_tokens)
       for d, p in peers.items()
     },
-    rounds,
+    args.rounds,
     mostly_agree,
   )
   targets = np.stack(
@@ -127,37 +134,52 @@ def _reader(setup, questions, entries, rounds: int) -> None:
     "kat_train",
     ours,
     {dtype: functools.partial(p.step, targets) for dtype, p in peers.items()},
-    rounds,
+    args.rounds,
     functools.partial(np.testing.assert_allclose, rtol=0.05),
   )
 
 
-def _index(embedder, entries, rounds: int) -> None:
-  texts = [*map(records.sentence, entries[:_INDEXED])]
+def _index(embedder, entries, args: argparse.Namespace) -> None:
+  texts = [*map(records.sentence, entries[: args.indexed])]
   tokenizer = transformers.AutoTokenizer.from_pretrained(embedder.source)
 
   def peer(dtype: str):
     model = transformers.SiglipTextModel.from_pretrained(
       embedder.source, dtype=getattr(torch, dtype)
-    )
+    ).to(common.torch_device())
 
     @torch.inference_mode()
     def run() -> np.ndarray:
       ids = tokenizer(
         texts, padding="max_length", truncation=True, return_tensors="pt"
-      ).input_ids
+      ).input_ids.to(model.device)
       vectors = torch.cat([model(part).pooler_output for part in ids.split(32)])
-      return torch.nn.functional.normalize(vectors.float()).numpy()
+      return torch.nn.functional.normalize(vectors.float()).cpu().numpy()
 
     return run
 
   common.race(
     "kat_index",
     lambda: embedder.encode_texts(texts),
-    {dtype: peer(dtype) for dtype in _DTYPES},
-    rounds,
+    {dtype: peer(dtype) for dtype in args.peer_dtypes},
+    args.rounds,
     lambda a, b: np.testing.assert_array_less(0.99, np.sum(a * b, -1)),
   )
+
+
+def _compare(args: argparse.Namespace) -> None:
+  overrides = {"model.backbone": args.backbone, "model.dropout": 0}
+  setup = loading.setup(
+    "configs/kat.py:okvqa",
+    None,
+    overrides | {"model.retrieval.encoder": args.encoder},
+  )
+  known = entries_lib.read([args.knowledge])
+  order = np.random.default_rng(0).permutation(len(known))
+  entries = [known[i] for i in order]
+  questions = [*layouts.okvqa(args.okvqa, "val")][:_BATCH]
+  _reader(setup, questions, entries, args)
+  _index(setup.task.embedder, entries, args)
 
 
 def main() -> None:
@@ -165,21 +187,24 @@ def main() -> None:
   parser.add_argument("okvqa", type=pathlib.Path)
   parser.add_argument("knowledge", type=pathlib.Path)
   parser.add_argument("--backbone", default="google/flan-t5-small")
+  parser.add_argument("--encoder", default="google/siglip-base-patch16-224")
+  parser.add_argument("--indexed", type=int, default=256)
+  parser.add_argument("--peer_dtypes", nargs="+", default=["bfloat16"])
+  parser.add_argument("--random_weights", action="store_true")
   parser.add_argument("--rounds", type=int, default=2)
   args = parser.parse_args()
   memory.use_huge_pages("benchmarks.kat_speed")
-  overrides = {"model.backbone": args.backbone, "model.dropout": 0}
-  setup = loading.setup(
-    "configs/kat.py:okvqa",
-    None,
-    overrides | {"model.retrieval.encoder": "google/siglip-base-patch16-224"},
-  )
-  known = entries_lib.read([args.knowledge])
-  order = np.random.default_rng(0).permutation(len(known))[: _BATCH * _ENTRIES]
-  entries = [known[i] for i in order]
-  questions = [*layouts.okvqa(args.okvqa, "val")][:_BATCH]
-  _reader(setup, questions, entries, args.rounds)
-  _index(setup.task.embedder, entries, args.rounds)
+  with tempfile.TemporaryDirectory() as folder:
+    if args.random_weights:
+      args.backbone = full_size.random_copy(
+        args.backbone,
+        pathlib.Path(folder, "reader"),
+        transformers.AutoModelForSeq2SeqLM,
+      )
+      args.encoder = full_size.random_copy(
+        args.encoder, pathlib.Path(folder, "encoder"), transformers.AutoModel
+      )
+    _compare(args)
 
 
 if __name__ == "__main__":

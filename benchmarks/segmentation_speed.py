@@ -141,7 +141,7 @@ def _compare(
   case.path.write_bytes(image.png(picture))
   make = functools.partial(_random_model, head, prompts)
   ours = _Ours(make().save(folder), head, case)
-  device = "cuda" if jax.default_backend() == "gpu" else "cpu"
+  device = common.torch_device()
   inputs = device, np.asarray(ours.classes.mean), case
   peers = {
     dtype: stack.enter_context(common.Apart(_Theirs, make, dtype, *inputs)).call

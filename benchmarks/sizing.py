@@ -7,38 +7,14 @@ backbone is a config, and a tokenizer of whole words.
 """
 
 import argparse
-import json
 import os
 import pathlib
-import re
 import tempfile
 
 from benchmarks import common
-from vlm_jax.backbones import tokenizer
-from vlm_jax.tasks.distime import prompts
+from benchmarks import full_size
 
-_NAMES = (
-  "model_type num_key_value_heads vocab_size hidden_size num_hidden_layers "
-  "num_attention_heads intermediate_size"
-).split()
-_DECODERS = {
-  "1b": ("qwen2", 2, 151674, 896, 24, 14, 4864),
-  "8b": ("llama", 8, 92553, 4096, 32, 32, 14336),
-}
 _BATCH = 128
-
-
-def _write_backbone(folder: pathlib.Path, size: str) -> None:
-  config = dict(
-    model_type="internvl",
-    vision_config=dict(attention_bias=True),
-    text_config=dict(zip(_NAMES, _DECODERS[size], strict=True)),
-    tie_word_embeddings=False,
-  )
-  (folder / "config.json").write_text(json.dumps(config))
-  words = re.findall("[A-Za-z]+", repr(prompts.WORDINGS["paper"]))
-  special = ["<|im_start|>", "<|im_end|>", "<img>", "</img>"]
-  tokenizer.of_bytes(special, words).save(folder)
 
 
 def main() -> None:
@@ -51,7 +27,7 @@ def main() -> None:
     size, mesh = row.split(":")
     data, fsdp, tensor = map(int, mesh.split(","))
     with tempfile.TemporaryDirectory() as folder:
-      _write_backbone(pathlib.Path(folder), size)
+      full_size.describe_internvl(pathlib.Path(folder), size)
       seconds, [costs] = common.timed(
         common.command,
         "--config=configs/distime.py:charades_sta",

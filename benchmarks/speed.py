@@ -1,9 +1,10 @@
 """Times grounding and a training step beside PyTorch, for four queries a video.
 
-python -m benchmarks.speed [--peer_dtypes bfloat16 float32] [--rounds 3]
+python -m benchmarks.speed [--random_weights] [--rounds 3]
 
 Both sides hold the same weights and see the same frames and tokens, and must
 agree in every round. They take turns; a figure is the median round.
+The model is the default config's or, with `--random_weights`, DisTime-1B.
 """
 
 import argparse
@@ -16,8 +17,10 @@ from typing import Any
 import jax
 import numpy as np
 import torch
+import transformers
 
 from benchmarks import common
+from benchmarks import full_size
 from benchmarks import torch_peer
 from vlm_jax import loading
 from vlm_jax import memory
@@ -40,6 +43,12 @@ _SETTINGS = {
   "data.cache_features": False,
   "batch_size": 1,
 }
+_PAPER = {
+  "model.lora.dropout": 0,
+  "loss.summed_dfl": False,
+  "microbatches": 1,
+  "remat": False,
+}
 _AGREE = functools.partial(np.testing.assert_allclose, rtol=0.03, atol=0.02)
 ROWS = ("ground_4", "train_step", "train_step_cached")
 
@@ -47,8 +56,16 @@ ROWS = ("ground_4", "train_step", "train_step_cached")
 class _Ours:
   """Each row returns what the two sides must agree on."""
 
-  def __init__(self, path: pathlib.Path) -> None:
-    setup = loading.setup("configs/distime.py", None, _SETTINGS, train=True)
+  def __init__(self, path: pathlib.Path, random_weights: bool) -> None:
+    config, settings = "configs/distime.py", _SETTINGS
+    if random_weights:
+      full_size.describe_internvl(path.parent, "1b", _QUERIES)
+      full_size.add_weights(
+        path.parent, transformers.AutoModelForImageTextToText
+      )
+      config += ":charades_sta"
+      settings = settings | _PAPER | {"model.backbone": str(path.parent)}
+    setup = loading.setup(config, None, settings, train=True)
     task: Any = setup.task
     rng = np.random.default_rng(0)
     # Adapters start at zero, where a peer that dropped them would still agree.
@@ -110,7 +127,7 @@ class _Theirs:
   def __init__(self, ours: _Ours, dtype: str) -> None:
     self._ours = ours
     self._peer = torch_peer.Peer(ours.task, ours.params, getattr(torch, dtype))
-    self._peer.to("cuda" if jax.default_backend() == "gpu" else "cpu")
+    self._peer.to(common.torch_device())
     self._trained = [p for p in self._peer.parameters() if p.requires_grad]
     self._optimizer = torch.optim.AdamW(self._trained, 0.0, fused=True)
     self._visual = self._encode()
@@ -118,7 +135,7 @@ class _Theirs:
 
   def _encode(self) -> torch.Tensor:
     ours = self._ours
-    size = ours.task.config.model.frame_size
+    size = ours.task.frame_shape[0]
     return self._peer.features(
       video_lib.read_frames(ours.path, ours.times, size)
     )
@@ -149,9 +166,8 @@ class _Theirs:
 
 def main() -> None:
   parser = argparse.ArgumentParser(description=__doc__)
-  parser.add_argument(
-    "--peer_dtypes", nargs="+", default=["bfloat16", "float32"]
-  )
+  parser.add_argument("--peer_dtypes", nargs="+", default=["bfloat16"])
+  parser.add_argument("--random_weights", action="store_true")
   parser.add_argument("--rows", nargs="+", default=ROWS, choices=ROWS)
   parser.add_argument("--rounds", type=int, default=3)
   args = parser.parse_args()
@@ -159,7 +175,7 @@ def main() -> None:
   with tempfile.TemporaryDirectory() as folder:
     path, rng = pathlib.Path(folder, "video.mp4"), np.random.default_rng(0)
     video_lib.write(path, scenes.render(*scenes.script(rng), rng), scenes.FPS)
-    ours = _Ours(path)
+    ours = _Ours(path, args.random_weights)
     peers = {dtype: _Theirs(ours, dtype) for dtype in args.peer_dtypes}
     for name in args.rows:
       others = {dtype: getattr(peer, name) for dtype, peer in peers.items()}

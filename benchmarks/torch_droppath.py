@@ -1,12 +1,18 @@
 """A ResNet-18 or DenseNet template in plain PyTorch, on our weights."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from torch.nn import functional
 
+from benchmarks import common
 from vlm_jax.tasks.droppath import network
+
+
+def put(values: Any) -> torch.Tensor:
+  return torch.tensor(values, device=common.torch_device())
 
 
 class Template:
@@ -17,7 +23,7 @@ class Template:
   ) -> None:
     self._config, self.tensors = config, {}
     for path, array in params.items():
-      x = torch.tensor(np.asarray(array))
+      x = put(np.asarray(array))
       if x.ndim == 5:
         x = x.permute(4, 3, 0, 1, 2).contiguous(
           memory_format=torch.channels_last_3d
@@ -36,7 +42,9 @@ class Template:
     kernel = self.tensors[f"{name}/kernel"]
     if (logit := self.tensors.get(f"{name}/gate/logit")) is not None:
       if self._masks is None:
-        g1, g2 = torch.rand(2, len(x), 1, 1, 1, 1).log().neg().log()
+        g1, g2 = (
+          torch.rand(2, len(x), 1, 1, 1, 1, device=x.device).log().neg().log()
+        )
         x = x * torch.sigmoid(-(logit + g1 - g2) / 0.2).to(x.dtype)
       else:
         x = x * float(self._masks[f"{name}/gate/logit"].item())
@@ -56,9 +64,7 @@ class Template:
   ) -> torch.Tensor:
     """Returns logits; with no masks, in training mode."""
     self._masks, config = masks, self._config
-    x = (torch.tensor(clips) / 255 - torch.tensor(network.MEAN)) / torch.tensor(
-      network.STD
-    )
+    x = (put(clips) / 255 - put(network.MEAN)) / put(network.STD)
     x = self._normed(x.movedim(-1, 1), "stem/conv", 2).relu()
     frames = min(config.stem_frames, 3)
     x = functional.max_pool3d(x, (frames, 3, 3), (1, 2, 2), (frames // 2, 1, 1))
@@ -82,7 +88,7 @@ class Template:
     return x.float() + self.tensors["head/bias"]
 
   def penalty(self, weight_reg: float, num_train: int) -> torch.Tensor:
-    total = torch.zeros(())
+    total = put(0.0)
     for path, logit in self.tensors.items():
       if path.endswith("/gate/logit"):
         p, kernel = logit.sigmoid()[0], self.tensors[path[:-10] + "kernel"]

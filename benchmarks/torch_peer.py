@@ -13,7 +13,15 @@ import transformers
 from vlm_jax.backbones import hub
 from vlm_jax.tasks.distime import prompts
 
-_NAMES = {"q": "query", "k": "key", "v": "value", "o": "out"}
+_NAMES = {
+  "q": "attention/query",
+  "k": "attention/key",
+  "v": "attention/value",
+  "o": "attention/out",
+  "gate": "mlp/gate",
+  "up": "mlp/up",
+  "down": "mlp/down",
+}
 
 
 def _tensor(array: Any) -> torch.Tensor:
@@ -42,24 +50,28 @@ class Peer(torch.nn.Module):
   ) -> None:
     super().__init__()
     own = task.config.model
-    self.dtype, self.side, self.stamp = (
-      dtype,
-      own.token_side,
-      task.prompter.stamp,
-    )
-    self.opening = task.prompter.opening(own.num_frames, own.token_side**2)
+    self.dtype, self.stamp = dtype, task.prompter.stamp
+    self.side, vision = task.frame_shape[1], task.backbone.config.vision
+    self.opening = task.prompter.opening(own.num_frames, self.side**2)
+    self.register_buffer("colours", 255 * _tensor([vision.mean, vision.std]))
     self.base = transformers.AutoModelForImageTextToText.from_pretrained(
       hub.locate(own.backbone), dtype=dtype, attn_implementation="sdpa"
     ).requires_grad_(False)
     lora = peft.LoraConfig(
       r=own.lora.rank,
       lora_alpha=own.lora.alpha,
-      target_modules=[f"{letter}_proj" for letter in _NAMES],
+      target_modules=[
+        f"{theirs}_proj"
+        for theirs, ours in _NAMES.items()
+        if ours.partition("/")[2] in own.lora.targets
+      ],
     )
-    self.text = peft.inject_adapter_in_model(lora, self.base.model.text_model)
+    self.text = peft.inject_adapter_in_model(lora, self.base.get_decoder())
+    for table in (self.text.embed_tokens, self.base.lm_head):
+      table.requires_grad_(own.train_vocabulary)
     for name, weight in self.text.named_parameters():
-      if found := re.search(r"(\d+)\.self_attn\.(.)_proj\.lora_(.)", name):
-        layer = f"layers_{found[1]}/attention/{_NAMES[found[2]]}"
+      if found := re.search(r"(\d+)\.\w+\.(\w+)_proj\.lora_(.)", name):
+        layer = f"layers_{found[1]}/{_NAMES[found[2]]}"
         path = f"backbone/decoder/blocks/{layer}/lora_{found[3].lower()}"
         weight.data = _tensor(params[path]).to(dtype)
     self.decoder, self.encoder = (
@@ -72,11 +84,13 @@ class Peer(torch.nn.Module):
   @torch.no_grad()
   def features(self, frames: np.ndarray) -> torch.Tensor:
     """Maps RGB [T, H, H, 3] to visual tokens [T * n, D]."""
-    pixels = torch.tensor(frames, device=self.anchors.device).permute(
-      0, 3, 1, 2
-    )
-    hidden = self.base.model.vision_model((pixels / 127.5 - 1).to(self.dtype))
-    tokens = self.base.model.connector(hidden.last_hidden_state).transpose(1, 2)
+    mean, std = self.colours
+    pixels = (torch.tensor(frames, device=mean.device) - mean) / std
+    pixels, model = pixels.permute(0, 3, 1, 2).to(self.dtype), self.base.model
+    if hasattr(model, "connector"):
+      tokens = model.connector(model.vision_model(pixels).last_hidden_state).mT
+    else:
+      tokens = model.get_image_features(pixels).pooler_output.mT
     grids = tokens.unflatten(2, (round(tokens.shape[2] ** 0.5), -1))
     pooled = functional.adaptive_avg_pool2d(grids, self.side)
     return pooled.flatten(2).transpose(1, 2).flatten(0, 1)

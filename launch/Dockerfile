@@ -1,5 +1,5 @@
 # From the checkout: docker build --file launch/Dockerfile --tag IMAGE .
-FROM python:3.11-slim
+FROM python:3.14-slim
 ARG EXTRAS=cuda,buckets
 WORKDIR /vlm_jax
 COPY pyproject.toml setup.cfg README.md ./

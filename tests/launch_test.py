@@ -19,6 +19,8 @@ MAIN = ["-m", "vlm_jax.main", *FLAGS]
 _RECORD = """#!{python}
 import json, os, subprocess, sys
 name, args = os.path.basename(sys.argv[0]), sys.argv[1:]
+if args[:1] == ["--version"]:
+  sys.exit(print("Python", os.environ["VERSION"]))
 if args[:1] == ["-c"]:
   os.execv(sys.executable, [sys.executable, *args])
 call = dict(name=name, args=args, env=dict(os.environ))
@@ -44,16 +46,20 @@ def launch(tmp_path):
   root = tmp_path / "a checkout"
   shutil.copytree(support.ROOT / "launch", root / "launch")
   shutil.copy(support.ROOT / "setup.cfg", root)
+  (root / ".python-version").write_text("3.14\n")
   log = tmp_path / "calls"
 
   def run(script, *args, **more):
     log.write_text("")
-    env = dict(
-      PATH=f"{tools}:{os.defpath}",
-      PYTHON=str(tools / "python"),
-      VLM_JAX_VENV=str(tools.parent),
-      CALLS=str(log),
-      **more,
+    env = (
+      dict(
+        PATH=f"{tools}:{os.defpath}",
+        PYTHON=str(tools / "python"),
+        VLM_JAX_VENV=str(tools.parent),
+        CALLS=str(log),
+        VERSION="3.14.2",
+      )
+      | more
     )
     done = subprocess.run(
       [root / "launch" / script, *args], env=env, capture_output=True, text=True
@@ -65,6 +71,17 @@ def launch(tmp_path):
 
 def _mains(calls):
   return [c for c in calls if c["args"][:2] == MAIN[:2]]
+
+
+@pytest.mark.parametrize("existing", [False, True])
+def test_another_python_is_refused_before_installing(
+  launch, tmp_path, existing
+):
+  if existing:
+    (tmp_path / "venv" / "pyvenv.cfg").touch()
+  done, calls = launch("local.sh", *FLAGS, VERSION="3.11.7")
+  assert (done.returncode, calls) == (2, []) and "Python 3.14" in done.stderr
+  assert ("remove it" in done.stderr) == existing
 
 
 def test_each_process_gets_its_number_and_a_failure_is_returned(launch):

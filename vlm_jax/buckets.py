@@ -3,13 +3,12 @@
 import hashlib
 import os
 import pathlib
-from typing import TypeAlias
 
 from etils import epath
 
 from vlm_jax import errors
 
-Path: TypeAlias = pathlib.Path | epath.Path
+type Path = pathlib.Path | epath.Path
 
 
 def holds(path: str | os.PathLike) -> bool:

@@ -7,13 +7,13 @@ import importlib.resources
 import math
 import pathlib
 import runpy
-from typing import Any, TypeAlias
+from typing import Any
 
 import ml_collections
 
 from vlm_jax import errors
 
-Config: TypeAlias = ml_collections.ConfigDict
+Config = ml_collections.ConfigDict
 
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 

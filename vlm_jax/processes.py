@@ -10,7 +10,7 @@ import itertools
 import os
 import pickle
 import threading
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.experimental import multihost_utils
@@ -18,9 +18,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from vlm_jax import errors
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 _HEARTBEAT_SECONDS = 60  # A process that is silent for this long is dead.
 _PARTING_SECONDS = 10
@@ -91,7 +88,7 @@ def leads() -> bool:
   return jax.process_index() == 0
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
   """Returns every process's value."""
   if jax.process_count() == 1:
     return [value]
@@ -124,12 +121,12 @@ def lead_enters(
     yield
 
 
-def share(items: Sequence[T]) -> Sequence[T]:
+def share[T](items: Sequence[T]) -> Sequence[T]:
   """Returns this process's part of some work."""
   return items[jax.process_index() :: jax.process_count()]
 
 
-def spread(
+def spread[T, U](
   run: Callable[[Sequence[T]], Iterable[U]], items: Sequence[T]
 ) -> Iterator[U]:
   """Yields what `run(items)` would, with each process running its share.

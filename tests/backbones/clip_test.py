@@ -52,7 +52,7 @@ def test_scores_match(tmp_path, pickle, side):
     weights.within("image/", ours.params), images
   )
   assert support.relative_error(vectors, expected.image_embeds) < 1e-4
-  logits = ours.scale * vectors @ ours.embed_texts(texts).T
+  logits = ours.scale * np.asarray(vectors) @ ours.embed_texts(texts).T
   assert support.relative_error(logits, expected.logits_per_image) < 1e-4
 
 

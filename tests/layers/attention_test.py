@@ -25,6 +25,7 @@ def _case(length, keys, heads=4, groups=2, width=16, batch=2):
   return q, k, v, mask
 
 
+@jax.default_matmul_precision("highest")
 def _reference(q, k, v, mask, xp=np):
   k, v = (xp.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
   scores = q @ k.swapaxes(2, 3) / np.sqrt(q.shape[-1])

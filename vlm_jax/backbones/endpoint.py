@@ -85,5 +85,5 @@ class Endpoint:
       )
     try:
       return response.json()["choices"][0]["message"]["content"].strip()
-    except (AttributeError, LookupError, TypeError, ValueError):
+    except AttributeError, LookupError, TypeError, ValueError:
       raise errors.UserError(f"{self.url} sent no chat completion.") from None

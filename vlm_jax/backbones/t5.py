@@ -118,7 +118,7 @@ class T5(nn.Module):
     x: jax.Array,
     mask: jax.Array,
     places: tuple[jax.Array, jax.Array],
-    source: "Source",
+    source: Source,
     caches: transformer.Caches | None = None,
   ) -> tuple[jax.Array, transformer.Caches | None]:
     """Maps embeddings [B, L, D], given their places [B, L] and keys' [S]."""
@@ -138,7 +138,7 @@ class T5(nn.Module):
     scale = hidden.shape[-1] ** -0.5 if self.config.scaled_head else 1
     return matmul.project(hidden * scale, self.head, self.dtype)
 
-  def force(self, source: "Source", targets: jax.Array) -> jax.Array:
+  def force(self, source: Source, targets: jax.Array) -> jax.Array:
     """Returns the logits [B, A, V] of each target, given those before it."""
     places = jnp.arange(targets.shape[1])
     before = jnp.pad(targets[:, :-1], ((0, 0), (1, 0)), constant_values=START)

@@ -90,7 +90,7 @@ class Index:
           self._files[fold(name)].append(path)
 
   @classmethod
-  def of(cls, root: pathlib.Path, suffixes: frozenset[str]) -> "Index":
+  def of(cls, root: pathlib.Path, suffixes: frozenset[str]) -> Index:
     return cls(root, list_files(root, suffixes))
 
   def find(self, place: str, name: str, *aliases: str) -> pathlib.Path:

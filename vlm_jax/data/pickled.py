@@ -41,7 +41,7 @@ class _Inert(dict):
   def __setstate__(self, state: Any) -> None:
     self.state = state
 
-  def __call__(self, *args: Any) -> "_Inert":
+  def __call__(self, *args: Any) -> _Inert:
     return _Inert(*args)
 
   def extend(self, _: Any) -> None:

@@ -6,7 +6,7 @@ from concurrent import futures
 import itertools
 import operator
 import os
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,9 +14,6 @@ import numpy as np
 from vlm_jax import processes
 from vlm_jax import sharding
 from vlm_jax.reporting import progress
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 _READERS = min(os.cpu_count() or 1, 8)
 
@@ -54,7 +51,7 @@ def training_batches(
   return iter(batches.to_iter_dataset(options))
 
 
-def ahead(read: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+def ahead[T, U](read: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
   """Maps in order, with threads that stay a few items ahead."""
   with futures.ThreadPoolExecutor(_READERS) as pool:
     started: collections.deque[futures.Future] = collections.deque()
@@ -65,13 +62,15 @@ def ahead(read: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
     yield from (job.result() for job in started)
 
 
-def read_all(read: Callable[[T], U], items: Sequence[T], title: str) -> list[U]:
+def read_all[T, U](
+  read: Callable[[T], U], items: Sequence[T], title: str
+) -> list[U]:
   """Maps in order, with every process's threads reading a share."""
   results = processes.spread(lambda own: ahead(read, own), items)
   return list(progress.bar(results, title, total=len(items)))
 
 
-def map_batched(
+def map_batched[T](
   run: Callable[[Any], Any],
   collate: Callable[[list[T]], Any],
   items: Iterable[T],

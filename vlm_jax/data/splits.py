@@ -3,12 +3,9 @@
 from collections.abc import Callable, Collection
 import hashlib
 import itertools
-from typing import TypeVar
 
 from vlm_jax import errors
 from vlm_jax.reporting import progress
-
-T = TypeVar("T")
 
 
 def _shuffled(name: str) -> bytes:
@@ -29,7 +26,7 @@ def stratified(
   return chosen
 
 
-def held_out(
+def held_out[T](
   items: Collection[T], share: float, name: Callable[[T], str], noun: str
 ) -> set[T]:
   """Chooses by the items' names, so that their order has no say."""

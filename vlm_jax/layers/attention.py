@@ -22,7 +22,7 @@ class KVCache:
   values: jax.Array  # [B, G, S, d].
   used: jax.Array  # [], the slots filled so far.
 
-  def append(self, keys: jax.Array, values: jax.Array) -> "KVCache":
+  def append(self, keys: jax.Array, values: jax.Array) -> KVCache:
     def write(slots: jax.Array, new: jax.Array) -> jax.Array:
       new = new.astype(slots.dtype)
       return jax.lax.dynamic_update_slice_in_dim(slots, new, self.used, 2)

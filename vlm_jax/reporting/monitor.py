@@ -27,7 +27,8 @@ _POINTS = 200
 def matmul_rate(dtype: str) -> float:
   """Measures the FLOPs a second that one device reaches on a large product."""
   side = 1024 if jax.default_backend() == "cpu" else 8192
-  x = jnp.ones((2 * side, side), dtype)
+  # A GPU runs faster on constant data, which draws less power.
+  x = jnp.sin(jnp.arange(2.0 * side**2)).reshape(-1, side).astype(dtype)
   product = jax.jit(lambda a, b: matmul.project(a, b, dtype))
   seconds = []
   for _ in range(6):

@@ -5,6 +5,8 @@ find frames and copy their times. Here each frame has a gradient from step one.
 Frames are taken to cover equal parts of the video.
 """
 
+import functools
+
 from flax import linen as nn
 import jax
 import jax.numpy as jnp
@@ -81,17 +83,18 @@ class Evidence(nn.Module):
       logits: [B, R, 2, A], from the time decoder.
     """
     zeros = nn.initializers.zeros
+    dense = functools.partial(nn.Dense, precision="highest")
     hidden = _unit_rms(hidden)
-    query = nn.Dense(_KEY_WIDTH, name="query")(hidden)
-    keys = nn.Dense(_KEY_WIDTH, name="contrast_key")(_centred(frames))
+    query = dense(_KEY_WIDTH, name="query")(hidden)
+    keys = dense(_KEY_WIDTH, name="contrast_key")(_centred(frames))
     # Contrast alone is blind to an event that fills the video, or is absent.
-    keys += nn.Dense(_KEY_WIDTH, False, kernel_init=zeros, name="content_key")(
+    keys += dense(_KEY_WIDTH, False, kernel_init=zeros, name="content_key")(
       _unit_rms(frames)
     )
-    relevance = jnp.einsum("brk,btk->brt", query, keys) / _KEY_WIDTH
+    relevance = jnp.matmul(query, keys.mT, precision="highest") / _KEY_WIDTH
     relevance += self.param("bias", zeros, (1,))
     # Events tend to start and end where the picture changes.
-    liking = nn.Dense(1, kernel_init=zeros, name="cut_weight")(hidden)
+    liking = dense(1, kernel_init=zeros, name="cut_weight")(hidden)
     bonus = (_CUT_WEIGHT + liking) * cuts(frames, logits.shape[-1])[:, None]
     boundaries = _DECODER_WEIGHT * logits + bonus[:, :, None]
     return relevance, span_logits(relevance, boundaries)

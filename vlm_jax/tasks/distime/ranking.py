@@ -63,6 +63,7 @@ def _peel(
   return jax.lax.scan(take, jnp.ones(len(pairs), bool), jnp.arange(count))[1]
 
 
+@jax.default_matmul_precision("highest")
 def _rank_one(reading: Reading, count: int) -> jax.Array:
   bounds = jnp.sort(reading.bounds)
   if reading.logits is None:

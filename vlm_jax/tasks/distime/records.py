@@ -64,7 +64,7 @@ class Video:
   fps: float
 
   @classmethod
-  def open(cls, path: str | os.PathLike) -> "Video":
+  def open(cls, path: str | os.PathLike) -> Video:
     info = video_lib.probe(path)
     return cls(pathlib.Path(path), info.duration, info.fps)
 
@@ -78,11 +78,11 @@ class View:
   end: float
 
   @classmethod
-  def whole(cls, video: Video) -> "View":
+  def whole(cls, video: Video) -> View:
     return cls(video, 0.0, video.duration)
 
   @classmethod
-  def of(cls, video: Video, clip: Span | None) -> "View":
+  def of(cls, video: Video, clip: Span | None) -> View:
     start, end = clip or (0.0, video.duration)
     return cls(video, start, min(end, video.duration))
 

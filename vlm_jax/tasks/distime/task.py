@@ -123,7 +123,7 @@ class DisTime(_Task):
     )
 
   @functools.cached_property
-  def _frame_shape(self) -> tuple[int, int]:
+  def frame_shape(self) -> tuple[int, int]:
     """The side of a frame in pixels, and in tokens."""
     own, backbone = self.config.model, self.backbone.config
     size = own.frame_size or backbone.vision.image_size
@@ -141,7 +141,7 @@ class DisTime(_Task):
 
   @functools.cached_property
   def packer(self) -> rows.Packer:
-    frames, side = self.config.model.num_frames, self._frame_shape[1]
+    frames, side = self.config.model.num_frames, self.frame_shape[1]
     opening = self.prompter.opening(frames, side**2)
     return rows.Packer(opening, self.prompter.stamp)
 
@@ -154,7 +154,7 @@ class DisTime(_Task):
   def features(self, params: protocol.Params) -> frame_features.FrameFeatures:
     """Returns the frozen tower, which gives a frame's tokens [n, D]."""
     if self._features is None:
-      (size, side), llm = self._frame_shape, self.model.backbone
+      (size, side), llm = self.frame_shape, self.model.backbone
       tower = video_llm.FrameEncoder(llm.config, llm.dtype)
 
       def encode(vision: Any, frames: jax.Array) -> jax.Array:

@@ -122,7 +122,9 @@ class Block(nn.Module):
 
   def _transition(self, x: jax.Array, train: bool) -> jax.Array:
     x = self._unit(x, train, norm="before")
-    window = tuple(map(min, (self.time_stride, 2, 2), x.shape[1:4]))
+    window = tuple(
+      map(min, (self.time_stride, 2, 2), x.shape[1:4], strict=True)
+    )
     return nn.avg_pool(x, window, window)
 
   def _residual(self, x: jax.Array, train: bool) -> jax.Array:

@@ -26,7 +26,8 @@ def _baselines(
     guesses = [own.implicit[place].candidate for own in knowledge]
     said[f"candidate_{place + 1}_accuracy"] = guesses
   return {
-    name: 100 * float(np.mean([*map(metrics.official, texts, questions)]))
+    name: 100
+    * float(np.mean([*map(metrics.official, texts, questions, strict=True)]))
     for name, texts in said.items()
   }
 

@@ -73,5 +73,5 @@ class Sources:
       guesses = (
         self.proposer(questions) if self.proposer else [()] * len(entries)
       )
-      given = [*map(records.Knowledge, entries, guesses)]
+      given = [*map(records.Knowledge, entries, guesses, strict=True)]
     return [*map(self._limited, given)]

@@ -98,7 +98,9 @@ class Reader:
       self._force(params, source, tokens)[1].sum(1) / said.sum(1)[:, None]
     )
     if not self.pooled:
-      shares = jnp.einsum("bs,bsp->bp", shares, self._members(packed))
+      shares = jnp.einsum(
+        "bs,bsp->bp", shares, self._members(packed), precision="highest"
+      )
     result = dict(tokens=tokens, attention=shares)
     if "choices" in inputs:
       each = jax.vmap(lambda ids: self._force(params, source, ids)[0], 1, 1)

@@ -128,7 +128,9 @@ class Kat:
 
     train, packer, seed = self._train, self.packer, self.config.seed
     read = self._training_knowledge()
-    count = max(map(len, map(packer.rows, (q.text for q in train), read)))
+    count = max(
+      map(len, map(packer.rows, (q.text for q in train), read, strict=True))
+    )
     longest = max(
       {a for q in train for a in q.answers}, key=lambda a: len(packer.target(a))
     )

@@ -81,7 +81,7 @@ class Vocabulary:
   classes: tuple[str, ...]
 
   @classmethod
-  def of(cls, classes: Sequence[str]) -> "Vocabulary":
+  def of(cls, classes: Sequence[str]) -> Vocabulary:
     """Checks the classes, and tidies their spaces."""
     if len(classes) > MAX_CLASSES:
       raise errors.UserError(

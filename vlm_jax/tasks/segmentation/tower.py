@@ -46,7 +46,7 @@ class Features:
     return jnp.concatenate([self.whole[:, None], self.regions, self.patches], 1)
 
   @classmethod
-  def unpack(cls, rows: jax.Array, config: Config) -> "Features":
+  def unpack(cls, rows: jax.Array, config: Config) -> Features:
     first = 1 + config.regions_per_side**2
     return cls(rows[:, 0], rows[:, 1:first], rows[:, first:])
 

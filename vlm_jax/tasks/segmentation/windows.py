@@ -138,7 +138,7 @@ def best_class(
     old: The size of the image on the canvas.
     new: The size of the result.
   """
-  rows, columns = map(_taps, old, new)
+  rows, columns = map(_taps, old, new, strict=True)
   best = best[: old[0], : old[1]]
   if old == new:
     return best
