@@ -6,13 +6,6 @@ import hypothesis
 import jax
 import pytest
 
-# Compiling takes most of the suite's time, and these flags shorten it.
-if jax.__version_info__ < (0, 11):
-  os.environ.setdefault(
-    "XLA_FLAGS",
-    "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1 "
-    "--xla_cpu_parallel_codegen_split_count=1",
-  )
 jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS", "cpu"))
 jax.config.update("jax_num_cpu_devices", 4)
 

@@ -13,7 +13,7 @@ import ml_collections
 
 from vlm_jax import errors
 
-Config = ml_collections.ConfigDict
+type Config = ml_collections.ConfigDict
 
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
@@ -56,7 +56,7 @@ def read(spec: str) -> Config:
 def items(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
   """Yields the dotted key and the value of every setting."""
   for key, value in config.items():
-    if isinstance(value, Config | dict):
+    if isinstance(value, ml_collections.ConfigDict | dict):
       yield from items(value, f"{prefix}{key}.")
     else:
       yield f"{prefix}{key}", value

@@ -9,6 +9,7 @@ import pathlib
 from typing import Any
 
 import jax
+import ml_collections
 
 from vlm_jax import cache
 from vlm_jax import configuration
@@ -118,7 +119,7 @@ def load(
   overrides: Mapping[str, Any],
 ) -> protocol.Predictor:
   """Implements `vlm_jax.load`."""
-  if not isinstance(source, configuration.Config):
+  if not isinstance(source, ml_collections.ConfigDict):
     source = os.fspath(source)
   if isinstance(source, str) and not configuration.is_spec(source):
     task = setup(None, source, overrides).task

@@ -58,8 +58,8 @@ def shape(path: Path) -> tuple[int, int]:
 def _eight_bits(image: Image.Image) -> Image.Image:
   """Stretches deep greys, which seldom fill their range, to 0 to 255."""
   values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
-  values -= min(values.min(), 0)
-  values *= 255 / max(values.max(), 1e-30)
+  values -= values.min(initial=0)
+  values *= 255 / values.max(initial=1e-30)
   return Image.fromarray(values.round().astype(np.uint8))
 
 

@@ -90,7 +90,7 @@ class _Reader:
       raise errors.UserError(f"{self._path} has no frame that decodes.")
     matrix = first.side_data.get("DISPLAYMATRIX")
     values = np.frombuffer(bytes(matrix), np.int32) if matrix else np.eye(3)
-    (a, b), (c, d) = values.reshape(3, 3)[:2, :2]
+    (a, b), (c, d) = values.reshape(3, 3)[:2, :2].tolist()
     # The matrix sends (x, y) to (a x + c y, b x + d y).
     self._turned = abs(b) > abs(a)
     self._flips = tuple(

@@ -203,9 +203,9 @@ class Stream:
       events = [(span, text) for text, spans in present for span in spans]
       wanted.append(self._prompter.captions(events))
     if unit.has(records.Moment):
-      for index in rng.permutation(len(present))[: len(unit.items)]:
+      for index in rng.permutation(len(present))[: len(unit.items)].tolist():
         text, spans = present[index]
-        span = spans[rng.integers(len(spans))]
+        span = spans[int(rng.integers(len(spans)))]
         wanted.append(self._prompter.moment(text, span, spans))
     dialogues: list[prompts.Dialogue] = []
     for dialogue in wanted:

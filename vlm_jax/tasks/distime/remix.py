@@ -28,7 +28,7 @@ def remix(sources: Sequence[Clip], rng: np.random.Generator) -> Clip:
   """
   count = len(sources[0].times)
   inner = rng.choice(count - 1, len(sources) - 1, replace=False) + 1
-  edges = [0, *sorted(inner), count]
+  edges = [0, *sorted(inner.tolist()), count]
   visual, times = [], []
   events: dict[str, list[records.Span]] = {}
   for source, low, high in zip(sources, edges, edges[1:], strict=False):

@@ -18,8 +18,8 @@ def frame_times(
 def official_frame_times(view: records.View, count: int) -> np.ndarray:
   """Returns the times of the frame numbers that the release evaluates on."""
   fps = view.video.fps
-  last = round(view.video.duration * fps) - 1
-  first, last = np.clip(np.round([view.start * fps, view.end * fps]), 0, last)
+  final = round(view.video.duration * fps) - 1
+  first, last = np.clip(np.round([view.start * fps, view.end * fps]), 0, final)
   width = (last - first) / count
   return np.floor(first + width / 2 + np.round(width * np.arange(count))) / fps
 

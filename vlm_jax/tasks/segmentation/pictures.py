@@ -61,7 +61,7 @@ def overlays(
     axes.imshow(shown)
     axes.set_title(title)
     axes.set_axis_off()
-  largest = [i for i in order[:_LEGEND_ENTRIES] if areas[i]]
+  largest = [i for i in order[:_LEGEND_ENTRIES].tolist() if areas[i]]
   drawing.legend(
     [patches.Patch(color=tuple(palette[i] / 255)) for i in largest],
     [_label(names[i]) for i in largest],
