@@ -24,7 +24,6 @@ from vlm_jax import sharding
 from vlm_jax.data import pipeline
 from vlm_jax.tasks.droppath import posterior
 from vlm_jax.tasks.droppath import ranking
-from vlm_jax.tasks.droppath import strategies
 from vlm_jax.training import step as step_lib
 
 # The paper's template, less what the peer does not have.
@@ -55,10 +54,8 @@ def _search(task, params, args: argparse.Namespace) -> None:
   masks = posterior.Posterior(task.architecture, params).masks(few)
   peer = torch_droppath.Template(task.network.config, params, task.trains)
 
-  def ours() -> list[float]:
-    rows = ranking.rank(task, params, chosen, videos)
-    losses = {row["strategy"]: row["cross_entropy"] for row in rows}
-    return [losses[strategies.text(strategy)] for strategy in few]
+  def ours() -> np.ndarray:
+    return ranking.score(task, params, chosen, videos)[1][-len(few) :]
 
   def one(dtype: str, index: int) -> float:
     read = functools.partial(task.cutter.evenly, count=1)

@@ -32,16 +32,13 @@ def propose(
   return list(dict.fromkeys(uniform + drawn))
 
 
-def rank(
+def score(
   task: task_lib.DropPath,
   params: protocol.Params,
   chosen: Sequence[strategies.Strategy],
   videos: Mapping[records.Video, clips.Source],
-) -> list[dict[str, Any]]:
-  """Scores strategies on each video's centre clip; the best is first.
-
-  Equal accuracies, common on a small split, are ordered by cross-entropy.
-  """
+) -> tuple[np.ndarray, np.ndarray]:
+  """Returns each strategy's hits and mean cross-entropy on the centre clips."""
   cutter = task.cutter
   mesh, params = sharding.localised(task.mesh, params)
   run = sweep.scorer(task.network, params, chosen)
@@ -55,7 +52,21 @@ def rank(
     label = task.class_id(video)
     right += logits.argmax(-1) == label
     loss -= special.log_softmax(logits, -1)[:, label] / len(videos)
-  costs = pruning.Costs(task.network, cutter.shape)
+  return right, loss
+
+
+def rank(
+  task: task_lib.DropPath,
+  params: protocol.Params,
+  chosen: Sequence[strategies.Strategy],
+  videos: Mapping[records.Video, clips.Source],
+) -> list[dict[str, Any]]:
+  """Describes each strategy; the best is first.
+
+  Equal accuracies, common on a small split, are ordered by cross-entropy.
+  """
+  right, loss = score(task, params, chosen, videos)
+  costs = pruning.Costs(task.network, task.cutter.shape)
   names = {
     strategies.parse(w, task.architecture): w for w in strategies.UNIFORM
   }
