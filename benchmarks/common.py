@@ -42,6 +42,14 @@ def command(*flags: Any) -> list[dict[str, Any]]:
   return [json.loads(line) for line in output.splitlines()]
 
 
+def until_training(process: subprocess.Popen, folder: pathlib.Path) -> float:
+  """Waits until a run trains or ends, and returns the time."""
+  logs = {*folder.glob("tensorboard/*")}
+  while process.poll() is None and {*folder.glob("tensorboard/*")} == logs:
+    time.sleep(0.002)
+  return time.time()
+
+
 def latest_checkpoint(workdir: pathlib.Path) -> int:
   names = [path.name for path in workdir.glob("checkpoints/*")]
   return max(map(int, filter(str.isdigit, names)), default=0)

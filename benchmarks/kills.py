@@ -9,20 +9,11 @@ import pathlib
 import random
 import signal
 import subprocess
-import time
 
 from benchmarks import common
 
 _SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL)
 _WEIGHTS = "model/weights.safetensors"
-
-
-def _training(process: subprocess.Popen, folder: pathlib.Path) -> float:
-  """Waits until a run trains or ends, and returns the time."""
-  logs = {*folder.glob("tensorboard/*")}
-  while process.poll() is None and {*folder.glob("tensorboard/*")} == logs:
-    time.sleep(0.002)
-  return time.time()
 
 
 def main() -> None:
@@ -36,14 +27,14 @@ def main() -> None:
     whole, broken = (args.out / name / kind for kind in ("whole", "broken"))
     config = f"--config={common.tiny(name)}"
     process = common.start(config, f"--workdir={whole}")
-    began = _training(process, whole)
+    began = common.until_training(process, whole)
     process.communicate()
     # From the first step to the export, so most kills meet steps and saves.
     seconds = (whole / _WEIGHTS).stat().st_mtime - began
     stops = []
     for kind in _SIGNALS:
       process = common.start(config, f"--workdir={broken}")
-      _training(process, broken)
+      common.until_training(process, broken)
       with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(rng.uniform(0, 0.5) * seconds)
       process.send_signal(kind)

@@ -1,6 +1,6 @@
 """Compares each task's loss and gradients on 8 simulated devices and on one.
 
-python -m benchmarks.meshes [CONFIG...]
+python -m benchmarks.meshes [CONFIG...] [--seed 0]
 """
 
 import argparse
@@ -53,13 +53,14 @@ def compare(
   name: str,
   meshes: Sequence[Sequence[int]],
   microbatches: Sequence[int],
+  seed: int = 0,
   **settings: Any,
 ) -> Iterator[dict[str, Any]]:
   """Yields relative errors, and the share of the weights on one device.
 
   The settings apply on the meshes only.
   """
-  task, rng = _task(name, (-1, 1, 1)), np.random.default_rng(0)
+  task, rng = _task(name, (-1, 1, 1)), np.random.default_rng(seed)
   start = task.init()
   # Noise, so that no zero-initialised weight hides a fault.
   params = {
@@ -96,12 +97,13 @@ def compare(
 def main() -> None:
   parser = argparse.ArgumentParser(description=__doc__)
   parser.add_argument("configs", nargs="*", default=common.CONFIGS)
+  parser.add_argument("--seed", type=int, default=0)
   args = parser.parse_args()
   jax.config.update("jax_platforms", "cpu")
   jax.config.update("jax_num_cpu_devices", 8)
   worst = 0.0
   for name in args.configs:
-    for row in compare(name, _MESHES, (1, 2)):
+    for row in compare(name, _MESHES, (1, 2), args.seed):
       common.report(**row)
       worst = np.max([worst, row["loss_error"], row["gradient_error"]])
   assert worst < TOLERANCE, worst
