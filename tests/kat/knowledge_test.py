@@ -9,11 +9,13 @@ import pickle
 
 import hypothesis
 from hypothesis import strategies as st
+import jax
 import numpy as np
 import pytest
 
 from tests import support
 from vlm_jax import errors
+from vlm_jax.tasks import kat
 from vlm_jax.tasks.kat import crops
 from vlm_jax.tasks.kat import entries
 from vlm_jax.tasks.kat import index
@@ -143,3 +145,15 @@ def test_retrieval_equals_brute_force(count, tmp_path, monkeypatch):
   (tmp_path / "i/entries.jsonl").write_text("")
   with pytest.raises(errors.UserError, match="was changed"):
     index.Index(tmp_path / "i").retrieve(queries, 1, 1)
+
+
+def test_nearest_works_inside_a_users_model():
+  vectors = np.float32([[1, 0], [0, 2], [3, 3]])
+  queries, valid = np.eye(2, dtype="f")[:, None], np.array([True, True, False])
+
+  def best(query):
+    return kat.nearest(vectors, query, 1, valid)[0].sum()
+
+  scores, slopes = jax.jit(jax.vmap(jax.value_and_grad(best)))(queries)
+  assert scores.tolist() == [1, 2]
+  np.testing.assert_array_equal(slopes[:, 0], vectors[:2])

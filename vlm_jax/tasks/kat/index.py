@@ -24,10 +24,10 @@ from vlm_jax.backbones import hub
 from vlm_jax.backbones import weights
 from vlm_jax.data import pipeline
 from vlm_jax.data import text
-from vlm_jax.layers import matmul
 from vlm_jax.tasks.kat import embedder as embedder_lib
 from vlm_jax.tasks.kat import entries as entries_lib
 from vlm_jax.tasks.kat import records
+from vlm_jax.tasks.kat import retrieval
 
 FORMAT_VERSION = 1
 _ABOUT, _ENTRIES = "index.json", "entries.jsonl"
@@ -85,11 +85,11 @@ def write(
 @functools.partial(jax.jit, static_argnums=3)
 def _top(vectors: jax.Array, count: int, queries: jax.Array, k: int) -> Any:
   """Searches [devices, N, D], with `count` real rows, on each device."""
-  places = jnp.arange(vectors[..., 0].size).reshape(len(vectors), 1, -1)
-  scores = matmul.einsum("pnd,qd->pqn", vectors, queries, jnp.float32)
-  scores = jnp.where(places < count, scores, -jnp.inf)
-  scores, best = jax.lax.top_k(scores, min(k, vectors.shape[1]))
-  return scores, best + places[..., :1]
+  places = jnp.arange(vectors[..., 0].size).reshape(len(vectors), -1)
+  scores, best = jax.vmap(retrieval.nearest, (0, None, None, 0))(
+    vectors, queries, min(k, vectors.shape[1]), places < count
+  )
+  return scores, best + places[:, :1, None]
 
 
 class Index:

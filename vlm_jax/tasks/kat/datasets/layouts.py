@@ -70,7 +70,7 @@ def _aokvqa_file(path: pathlib.Path) -> Questions:
       yield records.Question(
         row["question_id"],
         pathlib.Path(f"{int(row['image_id']):012d}.jpg"),
-        _words(place, row["question"]),
+        _words(f"{place}, question", row["question"]),
         tuple(map(str, row.get("direct_answers", ()))),
         choices=choices,
         right_choice=right,
@@ -92,9 +92,9 @@ def _questions_file(path: pathlib.Path) -> Questions:
       yield records.Question(
         row.get("id") or number,
         pathlib.Path(row["image"]),
-        _words(place, row["question"]),
+        _words(f"{place}, question", row["question"]),
         tuple(
-          _words(place, a)
+          _words(f"{place}, answer", a)
           for a in (answers if isinstance(answers, list) else [answers])
         ),
       )
