@@ -10,7 +10,7 @@ PACKAGE = support.ROOT / "vlm_jax"
 # From the top down. A part may import any part of a later line.
 LAYERS = [
   "main commands",
-  "loading",
+  "loading demo",
   "tasks",
   "training",
   "backbones",

@@ -13,6 +13,7 @@ import vlm_jax
 from vlm_jax import loading
 from vlm_jax.data import image
 from vlm_jax.data import packed
+from vlm_jax.data import video
 from vlm_jax.training import checkpoints
 from vlm_jax.training import step as step_lib
 
@@ -58,6 +59,31 @@ def test_a_version_1_reader_and_its_index_answer_as_they_did():
   for now, then in zip(result["knowledge"], expected["knowledge"], strict=True):
     assert now["label"] == then["label"]
     assert now["attention"] == pytest.approx(then["attention"], abs=0.01)
+
+
+def test_every_predictor_takes_what_is_in_memory(tmp_path):
+  clip, question = STORED / "clip.mp4", "What does this shop sell?"
+  info = video.probe(clip)
+  times = np.arange(0.5 / info.fps, info.duration, 1 / info.fps)
+  # Stored as RGB, as the array is, so that it is resized in the same way.
+  frames, lossless = video.read_frames(clip, times), tmp_path / "clip.nut"
+  video.write_lossless(lossless, frames, info.fps)
+  for name, path, given, queries, options in (
+    ("distime_v1", lossless, frames, "a red circle", {"fps": info.fps}),
+    ("droppath_v1", lossless, frames, (), {"fps": info.fps}),
+    ("kat_v1", PICTURE, Image.open(PICTURE), question, {}),
+  ):
+    model = vlm_jax.load(STORED.with_name(name) / "model", {"dtype": "float32"})
+    [expected] = model.predict(path, queries)
+    assert model.predict(given, queries, **options) == [expected | {"input": 0}]
+  model = vlm_jax.load(PICTURE.with_name("zegclip"), {"dtype": "float32"})
+  picture = image.read(PICTURE)
+  first, second = model.predict([picture, picture[::-1]], output=tmp_path)
+  np.testing.assert_array_equal(model.segment(picture), model.segment(PICTURE))
+  np.testing.assert_array_equal(
+    Image.open(first["mask"]), model.segment(PICTURE)
+  )
+  assert second["input"] == 1 and second["mask"] != first["mask"]
 
 
 def test_a_version_1_prepared_dataset_holds_its_files():

@@ -51,6 +51,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
   ),
   "scorer": dict(metavar="MODEL", help="a SigLIP model"),
   "output": dict(metavar="PATH", help="where to write"),
+  "port": dict(type=int, help="by default, the first free one from 7860"),
 }
 
 # Each command's module, summary and flags. A "!" marks a required flag.
@@ -69,6 +70,11 @@ _COMMANDS = {
     "predict",
     "run on your own files",
     "model config input! query output mode option span",
+  ),
+  "demo": (
+    "demo",
+    "try a model in a browser on this machine",
+    "model config port",
   ),
   "score": (
     "score",
@@ -150,7 +156,8 @@ def _run(args: argparse.Namespace) -> None:
   from vlm_jax import processes  # Imports JAX, which `--help` does not need.
 
   with processes.joined():
-    if args.module in ("prepare", "merge") and len(processes.gather(None)) > 1:
+    alone = args.module in ("prepare", "merge", "demo")
+    if alone and len(processes.gather(None)) > 1:
       raise errors.UserError(f"Run `{args.module}` as one process.")
     command = importlib.import_module(f"vlm_jax.commands.{args.module}")
     for result in command.run(args):

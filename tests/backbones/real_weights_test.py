@@ -38,7 +38,9 @@ def theirs():
   return model, transformers.AutoTokenizer.from_pretrained(folder)
 
 
-@pytest.mark.parametrize("size", [512, 192])
+@pytest.mark.parametrize(
+  "size", [pytest.param(512, marks=pytest.mark.slow), 192]
+)
 def test_smolvlm_logits_and_greedy_text(size, clip, theirs):
   model, words = theirs
   task = support.setup(

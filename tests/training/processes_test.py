@@ -18,6 +18,7 @@ def test_two_processes_stop_resume_and_score_as_one(data, tmp_path):
   assert result["weight_gap"] < 1e-6 and result["metric_gap"] < 1e-3
 
 
+@pytest.mark.slow
 def test_a_dead_process_ends_the_other(data, tmp_path, capfd):
   flags = two_processes.training_flags("distime", *data)
   group = two_processes.start(

@@ -78,21 +78,26 @@ def nearest(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
   return mask[rows][:, columns]
 
 
-def read(path: Path, size: tuple[int, int] | None = None) -> np.ndarray:
-  """Returns upright RGB [H, W, 3], at a height and width if they are given.
+def as_shown(image: Image.Image) -> np.ndarray:
+  """Turns an image upright in place, and returns its RGB [H, W, 3].
 
   What is transparent is shown on white.
   """
+  ImageOps.exif_transpose(image, in_place=True)
+  if image.mode[0] in "IF":
+    image = _eight_bits(image)
+  if image.has_transparency_data:
+    white = Image.new("RGBA", image.size, "white")
+    image = Image.alpha_composite(white, image.convert("RGBA"))
+  return np.asarray(image.convert("RGB"))
+
+
+def read(path: Path, size: tuple[int, int] | None = None) -> np.ndarray:
+  """Returns a file `as_shown`, at a height and width if they are given."""
   with _opened(path) as image:
     if size:  # A large JPEG decodes several times faster at a fraction.
       image.draft(None, (2 * max(size),) * 2)
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode[0] in "IF":
-      image = _eight_bits(image)
-    if image.has_transparency_data:
-      white = Image.new("RGBA", image.size, "white")
-      image = Image.alpha_composite(white, image.convert("RGBA"))
-    picture = np.asarray(image.convert("RGB"))
+    picture = as_shown(image)
   return resized(picture, size) if size else picture
 
 

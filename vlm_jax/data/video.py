@@ -7,10 +7,12 @@ trusted: the length comes from the last packet.
 from collections.abc import Iterable, Iterator, Sequence
 import contextlib
 import dataclasses
+import fractions
 import math
 import os
 import pathlib
 import tempfile
+from typing import Any
 
 import av
 import numpy as np
@@ -290,6 +292,15 @@ def read_frames(
   return np.stack(list(iter_frames(path, unique, size)))[order]
 
 
+def _encode(stream: Any, frames: Iterable[np.ndarray]) -> None:
+  for index, frame in enumerate(frames):
+    if index == 0:
+      stream.cctx.height, stream.cctx.width = frame.shape[:2]
+    picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")
+    stream.container.mux(stream.encode(picture))
+  stream.container.mux(stream.encode())
+
+
 def write(
   path: str | os.PathLike, frames: Iterable[np.ndarray], fps: int
 ) -> None:
@@ -297,12 +308,18 @@ def write(
   with av.open(str(path), "w") as container:
     # One thread, so that the file is the same on every machine.
     options = {"preset": "veryfast", "threads": "1"}
-    stream = container.add_stream("libx264", fps, options)
-    for index, frame in enumerate(frames):
-      if index == 0:
-        stream.cctx.height, stream.cctx.width = frame.shape[:2]
-      container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
-    container.mux(stream.encode())
+    _encode(container.add_stream("libx264", fps, options), frames)
+
+
+def write_lossless(
+  path: str | os.PathLike, frames: Iterable[np.ndarray], fps: float
+) -> None:
+  """Stores RGB frames of any size as they are."""
+  rate = fractions.Fraction(fps).limit_denominator(1001)
+  with av.open(str(path), "w", "nut") as container:
+    stream: Any = container.add_stream("rawvideo", rate)
+    stream.cctx.pix_fmt = "rgb24"
+    _encode(stream, frames)
 
 
 def mp4(frames: Iterable[np.ndarray], fps: int) -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 import dataclasses
 import os
 import pathlib
-from typing import Any, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 from flax import struct
 import jax
@@ -12,11 +12,12 @@ import jax
 Params = dict[str, jax.Array]  # By path, as in "decoder/norm/scale".
 Layout = Mapping[str, jax.ShapeDtypeStruct]  # Each with its sharding.
 Path = str | os.PathLike
+type Inputs = Any  # A path, a PIL image or an RGB array, or a batch of them.
 
 
 def listed(given: Any) -> list[Any]:
-  """Returns a list, of one path or text or of several."""
-  return [given] if isinstance(given, str | os.PathLike) else list(given)
+  """Returns a list, of one text or of several."""
+  return [given] if isinstance(given, str) else list(given)
 
 
 @struct.dataclass
@@ -53,12 +54,23 @@ class Evaluation:
   sample_flags: Sequence[str] = ()  # `predict` flags for one of the examples.
 
 
+@dataclasses.dataclass(frozen=True)
+class Form:
+  """What `demo` asks for and shows."""
+
+  medium: Literal["image", "video"]
+  queries: str = ""  # What they are, if the model takes any.
+  picture: str | None = None  # The key of a result's PNG, if it draws one.
+
+
 class Predictor(Protocol):
   """A model ready for a user's own files."""
 
+  form: ClassVar[Form]
+
   def predict(
     self,
-    inputs: Path | Sequence[Path],
+    inputs: Inputs,
     queries: str | Sequence[str] = (),
     *,
     output: Path | None = None,

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 import dataclasses
-import os
 import pathlib
-from typing import Any
+from typing import Any, ClassVar
 
 from vlm_jax import errors
+from vlm_jax.data import arrays
 from vlm_jax.data import text
 from vlm_jax.tasks.distime import answering
 from vlm_jax.tasks.distime import records
@@ -46,9 +46,35 @@ def _filled(query: str, spans: Sequence[Any]) -> records.Turn:
   return records.interleave(parts, [_user_span(span) for span in spans])
 
 
+def _results(
+  name: arrays.Name,
+  labelled: Sequence[tuple[str | None, answering.Answer]],
+  mode: str,
+  output: protocol.Path | None,
+) -> Iterator[dict[str, Any]]:
+  written = {}
+  if output is not None:
+    from vlm_jax.tasks.distime import outputs  # Matplotlib is slow to import.
+
+    written = outputs.write(pathlib.Path(output), labelled)
+  for query, answer in labelled:
+    result: dict[str, Any] = dict(
+      input=name, query=query, text=answer.text, spans=answer.rounded()
+    )
+    if mode == "caption":
+      result["sentences"] = list(answer.sentences)
+    if mode == "answer":
+      result["answer"] = answer.choice
+    yield result | written
+
+
 @dataclasses.dataclass(frozen=True)
 class Predictor:
   """A model ready for a user's own files."""
+
+  form: ClassVar[protocol.Form] = protocol.Form(
+    "video", "What to find", "timeline"
+  )
 
   answerer: answering.Answerer
 
@@ -65,7 +91,13 @@ class Predictor:
       self.answerer.reply([(records.View.whole(video), conversations)])
     )
 
-  def chat(self, path: protocol.Path, turns: Sequence[Any]) -> dict[str, Any]:
+  def chat(
+    self,
+    path: protocol.Inputs,
+    turns: Sequence[Any],
+    *,
+    fps: float | None = None,
+  ) -> dict[str, Any]:
     """Returns the assistant's next `text`, `spans` and `turn`.
 
     Args:
@@ -73,13 +105,15 @@ class Predictor:
       turns: The user's and the assistant's in turn, ending with the user's.
         Each is text, or a list of texts and (start, end) pairs in seconds, as
         the returned `turn` is.
+      fps: The video's frame rate, if it is an array.
     """
     if isinstance(turns, str) or len(turns) % 2 == 0:
       raise errors.UserError("Give a list of turns that ends with the user's.")
     read = records.retimed(
       ((turn,) if isinstance(turn, str) else turn for turn in turns), _user_span
     )
-    [answer] = self._converse(records.Video.open(path), [read])
+    with arrays.videos([path], fps) as (_, [file]):
+      [answer] = self._converse(records.Video.open(file), [read])
     return dict(
       text=answer.text, spans=answer.rounded(), turn=list(answer.turn)
     )
@@ -109,25 +143,26 @@ class Predictor:
 
   def predict(
     self,
-    inputs: protocol.Path | Sequence[protocol.Path],
+    inputs: protocol.Inputs,
     queries: str | Sequence[str] = (),
     *,
     output: protocol.Path | None = None,
     mode: str = "ground",
     options: Sequence[str] = (),
     spans: Sequence[Any] = (),
+    fps: float | None = None,
   ) -> list[dict[str, Any]]:
     """Returns one result for each video and query.
 
     Args:
-      inputs: Video files.
+      inputs: Video files, or RGB arrays [T, H, W, 3].
       queries: What to find, or the questions. Captioning takes none.
       output: A folder for each video's timeline picture and WebVTT file.
       mode: "ground", "caption", "answer" or "chat".
       options: The choices, to answer.
       spans: (start, end) seconds for each `{span}` of a query, to chat.
+      fps: The arrays' frame rate.
     """
-    paths = protocol.listed(inputs)
     asked = [*map(_checked, protocol.listed(queries))]
     if mode not in MODES:
       raise errors.UserError(f"--mode is {mode!r}; use {', '.join(MODES)}.")
@@ -140,30 +175,14 @@ class Predictor:
     ):
       if len(given) and mode != own:
         raise errors.UserError(f"--{flag} goes with --mode={own}.")
-    videos = [records.Video.open(path) for path in paths]
-    if output is not None:
-      pathlib.Path(output).mkdir(parents=True, exist_ok=True)
-    answered = self._dispatch(videos, asked, mode, options, spans)
-    results = []
+    results: list[dict[str, Any]] = []
     labels: Sequence[Any] = asked or [None]
-    for path, answers in zip(paths, answered, strict=True):
-      labelled = list(zip(labels, answers, strict=True))
-      written = {}
+    with arrays.videos(inputs, fps) as (names, paths):
+      videos = [records.Video.open(path) for path in paths]
       if output is not None:
-        # Matplotlib is slow to import.
-        from vlm_jax.tasks.distime import outputs
-
-        written = outputs.write(pathlib.Path(output), labelled)
-      for query, answer in labelled:
-        result = dict(
-          input=os.fspath(path),
-          query=query,
-          text=answer.text,
-          spans=answer.rounded(),
-        )
-        if mode == "caption":
-          result["sentences"] = list(answer.sentences)
-        if mode == "answer":
-          result["answer"] = answer.choice
-        results.append(result | written)
+        pathlib.Path(output).mkdir(parents=True, exist_ok=True)
+      answered = self._dispatch(videos, asked, mode, options, spans)
+      for name, answers in zip(names, answered, strict=True):
+        labelled = list(zip(labels, answers, strict=True))
+        results += _results(name, labelled, mode, output)
     return results

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 import functools
-import os
-import pathlib
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -12,6 +10,7 @@ from scipy import special
 
 from vlm_jax import errors
 from vlm_jax.backbones import weights
+from vlm_jax.data import arrays
 from vlm_jax.data import pipeline
 from vlm_jax.tasks.droppath import clips
 from vlm_jax.tasks.droppath import network as network_lib
@@ -50,6 +49,8 @@ def _logits(network: network_lib.Network, params: Any, batch: jax.Array) -> Any:
 class Predictor:
   """A model ready for a user's own videos. Nothing in it is random."""
 
+  form: ClassVar[protocol.Form] = protocol.Form("video")
+
   def __init__(
     self,
     network: network_lib.Network,
@@ -76,19 +77,20 @@ class Predictor:
 
   def predict(
     self,
-    inputs: protocol.Path | Sequence[protocol.Path],
+    inputs: protocol.Inputs,
     queries: str | Sequence[str] = (),
     *,
     output: protocol.Path | None = None,
+    fps: float | None = None,
     **options: Any,
   ) -> list[dict[str, Any]]:
-    """Classifies video files or folders of frames. It takes nothing else."""
+    """Classifies files, folders of frames, or arrays with their `fps`."""
     extra = [*options] + ["query"] * bool(queries) + ["output"] * bool(output)
     if extra:
       raise errors.UserError(f"A DropPath model takes no {extra[0]}.")
-    given = protocol.listed(inputs)
-    sources = [clips.probe(pathlib.Path(name), self._fps) for name in given]
-    return [
-      dict(input=os.fspath(name), query=None, labels=labels)
-      for name, labels in zip(given, self.labels(sources), strict=True)
-    ]
+    with arrays.videos(inputs, fps) as (names, paths):
+      sources = [clips.probe(path, self._fps) for path in paths]
+      return [
+        dict(input=name, query=None, labels=labels)
+        for name, labels in zip(names, self.labels(sources), strict=True)
+      ]

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 import dataclasses
 import functools
 import itertools
-import os
 import pathlib
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import ml_collections
@@ -14,6 +13,7 @@ import numpy as np
 
 from vlm_jax import errors
 from vlm_jax import files
+from vlm_jax.data import arrays
 from vlm_jax.data import image
 from vlm_jax.data import pipeline
 from vlm_jax.tasks.kat import accuracy
@@ -36,6 +36,8 @@ class Answer:
 @dataclasses.dataclass(frozen=True)
 class Predictor:
   """One reader, or several that vote."""
+
+  form: ClassVar[protocol.Form] = protocol.Form("image", "Questions", "picture")
 
   config: ml_collections.ConfigDict  # The `predict` section.
   mesh: jax.sharding.Mesh
@@ -107,7 +109,7 @@ class Predictor:
 
   def predict(
     self,
-    inputs: protocol.Path | Sequence[protocol.Path],
+    inputs: protocol.Inputs,
     queries: str | Sequence[str] = (),
     *,
     output: protocol.Path | None = None,
@@ -117,26 +119,33 @@ class Predictor:
     """Answers each question about each picture.
 
     Args:
-      inputs: Image files.
+      inputs: Image files, PIL images or RGB arrays [H, W, 3].
       queries: The questions.
       output: A folder for pictures of the crops and of the attention.
       options: Answers of which the likeliest is also given, as "choice".
       **others: There are none.
     """
-    given, asked = protocol.listed(inputs), protocol.listed(queries)
+    asked = protocol.listed(queries)
     if others:
       raise errors.UserError(f"KAT takes no {min(others)}.")
     if not asked:
       raise errors.UserError("Ask a question with --query.")
-    questions = [
-      records.Question(
-        (os.fspath(name), query),
-        pathlib.Path(name),
-        records.tidy(query),
-        choices=tuple(map(records.tidy, options)),
-      )
-      for name, query in itertools.product(given, asked)
-    ]
+    with arrays.images(inputs) as (names, paths):
+      named = zip(names, paths, strict=True)
+      questions = [
+        records.Question(
+          (name, query),
+          path,
+          records.tidy(query),
+          choices=tuple(map(records.tidy, options)),
+        )
+        for (name, path), query in itertools.product(named, asked)
+      ]
+      return self._results(questions, output)
+
+  def _results(
+    self, questions: Sequence[records.Question], output: protocol.Path | None
+  ) -> list[dict[str, Any]]:
     for question in questions:
       image.shape(question.image)  # Refuses a bad file before any work.
       self.packer.check(question.text)
@@ -144,7 +153,7 @@ class Predictor:
     for question, answer in zip(questions, answers, strict=True):
       result = dict(zip(("input", "query"), question.id, strict=True))
       result |= dict(answer=answer.text, knowledge=answer.knowledge)
-      result |= dict(choice=answer.choice) if options else {}
+      result |= dict(choice=answer.choice) if question.choices else {}
       if output is not None:
         result["picture"] = str(_draw(pathlib.Path(output), question, answer))
       results.append(result)

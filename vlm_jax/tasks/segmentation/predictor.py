@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 import functools
-import os
 import pathlib
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from vlm_jax import errors
 from vlm_jax import files
+from vlm_jax.data import arrays
 from vlm_jax.data import image
 from vlm_jax.tasks.segmentation import colours
 from vlm_jax.tasks.segmentation import engine
@@ -21,6 +21,8 @@ _OVERLAY_PIXELS = 900
 
 class Predictor:
   """A model ready for a user's own images."""
+
+  form: ClassVar[protocol.Form] = protocol.Form("image", "Classes", "overlay")
 
   def __init__(
     self,
@@ -40,14 +42,31 @@ class Predictor:
     return names.Vocabulary.of(asked)
 
   def segment(
-    self, path: protocol.Path, classes: str | Sequence[str] = ()
+    self, path: protocol.Inputs, classes: str | Sequence[str] = ()
   ) -> np.ndarray:
     """Returns each pixel's place in `classes`, [H, W], and writes nothing."""
-    return self._engine(self._vocabulary(classes)).mask(pathlib.Path(path))
+    with arrays.images([path]) as (_, [file]):
+      return self._engine(self._vocabulary(classes)).mask(file)
+
+  def _write(
+    self, path: pathlib.Path, vocabulary: names.Vocabulary, folder: pathlib.Path
+  ) -> dict[str, str]:
+    # Matplotlib is slow to import.
+    from vlm_jax.tasks.segmentation import pictures
+
+    mask = self._engine(vocabulary).mask(path)
+    stem = files.stem_for(path, vocabulary.classes)
+    written = {k: folder / f"{stem}_{k}.png" for k in ("mask", "overlay")}
+    files.write(written["mask"], colours.mask_png(mask))
+    files.write(
+      written["overlay"],
+      pictures.overlays(path, {"": mask}, vocabulary.names, _OVERLAY_PIXELS),
+    )
+    return {kind: str(place) for kind, place in written.items()}
 
   def predict(
     self,
-    inputs: protocol.Path | Sequence[protocol.Path],
+    inputs: protocol.Inputs,
     queries: str | Sequence[str] = (),
     *,
     output: protocol.Path | None = None,
@@ -56,38 +75,25 @@ class Predictor:
     """Writes a mask and an overlay for each image, and describes them.
 
     Args:
-      inputs: Image files.
+      inputs: Image files, PIL images or RGB arrays [H, W, 3].
       queries: The classes; by default, those of the training data.
       output: The folder to write to; by default, `runs/masks`.
       **options: There are none.
     """
-    # Matplotlib is slow to import.
-    from vlm_jax.tasks.segmentation import pictures
-
     if options:
       raise errors.UserError(f"Segmentation takes no {min(options)}.")
-    given = protocol.listed(inputs)
-    vocabulary, paths = self._vocabulary(queries), [*map(pathlib.Path, given)]
-    for path in paths:
-      image.shape(path)  # Refuses a bad file before any work.
+    vocabulary = self._vocabulary(queries)
     folder = pathlib.Path("runs/masks" if output is None else output)
-    folder.mkdir(parents=True, exist_ok=True)
-    results = []
-    for name, path in zip(given, paths, strict=True):
-      mask = self._engine(vocabulary).mask(path)
-      stem = files.stem_for(path, vocabulary.classes)
-      written = {k: folder / f"{stem}_{k}.png" for k in ("mask", "overlay")}
-      files.write(written["mask"], colours.mask_png(mask))
-      files.write(
-        written["overlay"],
-        pictures.overlays(path, {"": mask}, vocabulary.names, _OVERLAY_PIXELS),
-      )
-      results.append(
+    with arrays.images(inputs) as (given, paths):
+      for path in paths:
+        image.shape(path)  # Refuses a bad file before any work.
+      folder.mkdir(parents=True, exist_ok=True)
+      return [
         dict(
-          input=os.fspath(name),
+          input=name,
           query=list(vocabulary.classes),
           classes=list(vocabulary.names),
-          **{kind: str(place) for kind, place in written.items()},
+          **self._write(path, vocabulary, folder),
         )
-      )
-    return results
+        for name, path in zip(given, paths, strict=True)
+      ]
