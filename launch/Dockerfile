@@ -2,7 +2,7 @@
 FROM python:3.14-slim
 ARG EXTRAS=cuda,buckets
 WORKDIR /vlm_jax
-COPY pyproject.toml setup.cfg README.md ./
+COPY pyproject.toml setup.cfg README.md LICENSE ./
 COPY configs configs
 COPY vlm_jax vlm_jax
 RUN pip install --no-cache-dir ".[$EXTRAS]"

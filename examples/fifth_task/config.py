@@ -1,6 +1,6 @@
 """Trains a task from another package.
 
-pip install examples/fifth_task
+pip install ./examples/fifth_task
 vlm-jax --config=examples/fifth_task/config.py --workdir=runs/tints
 """
 
