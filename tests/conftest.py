@@ -6,11 +6,6 @@ import hypothesis
 import jax
 import pytest
 
-# Most of the suite's time is compilation, of programs that run a few times.
-os.environ.setdefault(
-  "XLA_FLAGS",
-  "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true",
-)
 jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS", "cpu"))
 jax.config.update("jax_num_cpu_devices", 4)
 

@@ -10,7 +10,6 @@ import safetensors.numpy
 from tests import support
 import vlm_jax
 from vlm_jax import loading
-from vlm_jax import main
 from vlm_jax.data import pipeline
 from vlm_jax.data import video
 from vlm_jax.tasks.droppath.datasets import rendered
@@ -29,15 +28,22 @@ def _scores(folder):
   return json.loads((folder / "metrics.json").read_text())
 
 
-@pytest.fixture(scope="module")
-def template(tmp_path_factory, one_device):
-  folder = tmp_path_factory.mktemp("droppath") / "template"
-  flags = [*FLAGS, "--config.num_steps=700", f"--workdir={folder}"]
-  assert main.main(flags) == 0
-  return folder
+def _searched(capsys, folder, steps):
+  """Trains `template` and searches it into `found`; returns the strategies."""
+  template = folder / "template"
+  training = f"--config.num_steps={steps}", f"--workdir={template}"
+  assert support.run(capsys, *FLAGS, *training)[0] == 0
+  status, rows, _ = support.run(
+    capsys, "search", *FLAGS, f"--model={template}", f"--workdir={folder}/found"
+  )
+  assert status == 0
+  return rows
 
 
-def test_a_template_learns_motion_from_scratch(template):
+@pytest.mark.slow
+def test_a_template_learns_motion_from_scratch(tmp_path, capsys):
+  rows, template = _searched(capsys, tmp_path, 700), tmp_path / "template"
+  assert {row["name"]: row["top1"] for row in rows}["S"] < rows[0]["top1"]
   assert (
     _scores(template)["top1"] >= 60 and _scores(template)["constant_top1"] == 25
   )
@@ -46,18 +52,17 @@ def test_a_template_learns_motion_from_scratch(template):
   assert not np.allclose(tensors["head/norm/var"], 1, atol=0.05)
 
 
-def test_search_ships_a_network_that_trains_again(template, tmp_path, capsys):
-  found, tuned = tmp_path / "found", tmp_path / "tuned"
-  status, rows, _ = support.run(
-    capsys, "search", *FLAGS, f"--model={template}", f"--workdir={found}"
+def test_search_ships_a_network_that_trains_again(tmp_path, capsys):
+  template, found, tuned = (
+    tmp_path / n for n in ("template", "found", "tuned")
   )
-  assert status == 0 and len(rows) == len({row["strategy"] for row in rows}) > 8
+  rows = _searched(capsys, tmp_path, 20)
+  assert len(rows) == len({row["strategy"] for row in rows}) > 8
   assert [row["top1"] for row in rows] == sorted(
     (r["top1"] for r in rows), reverse=True
   )
   named = {row["name"]: row for row in rows}
   assert named["S"]["gflops"] < named["ST"]["gflops"] < named["S+ST"]["gflops"]
-  assert named["S"]["top1"] < rows[0]["top1"]
   assert not any("gate" in path for path in _tensors(found))
   assert (found / "report.html").read_text().count("<img") > 2
   ranking = json.loads((template / "model/network.json").read_text())["ranking"]

@@ -266,9 +266,8 @@ def test_mistakes_are_named(capsys, tmp_path, monkeypatch, flags, message):
   assert message in support.refusal(capsys, *flags, f"--config={CLIP_RC}:tiny")
 
 
-@pytest.mark.parametrize(
-  "regions", ["tokens", pytest.param("pooled", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("regions", ["tokens", "pooled"])
 def test_siglip_finds_real_objects_with_no_training(regions):
   config = configuration.read(CLIP_RC)
   config.data.update(name="voc", root=str(support.real_data("voc2012")))
