@@ -1,11 +1,8 @@
 """What the benchmark scripts share."""
 
-from collections.abc import Callable, Mapping
-import concurrent.futures
+from collections.abc import Callable
 import json
-import multiprocessing
 import pathlib
-import statistics
 import subprocess
 import sys
 import time
@@ -13,13 +10,16 @@ from typing import Any
 
 import jax
 
-from vlm_jax.layers import precision
-
 CONFIGS = ("distime", "zegclip", "clip_rc", "droppath", "kat")
 
 
+def config(name: str, variant: str = "") -> str:
+  path = f"{pathlib.Path(__file__).parents[1]}/configs/{name}.py"
+  return f"{path}:{variant}" if variant else path
+
+
 def tiny(name: str) -> str:
-  return f"{pathlib.Path(__file__).parents[1]}/configs/{name}.py:tiny"
+  return config(name, "tiny")
 
 
 def torch_device() -> str:
@@ -77,61 +77,3 @@ def timed(run: Callable[..., Any], *args: Any) -> tuple[float, Any]:
   start = time.perf_counter()
   result = run(*args)
   return time.perf_counter() - start, result
-
-
-_held: list[Any] = []  # In a worker of `Apart`, its object.
-
-
-def _hold(make: Callable[..., Any], *args: Any) -> None:
-  _held.append(make(*args))
-
-
-def _call(method: str) -> Any:
-  return getattr(_held[0], method)()
-
-
-class Apart(concurrent.futures.ProcessPoolExecutor):
-  """Makes an object in a process of its own, and calls its methods there."""
-
-  def __init__(self, make: Callable[..., Any], *args: Any) -> None:
-    spawn = multiprocessing.get_context("spawn")
-    super().__init__(1, spawn, _hold, (make, *args))
-
-  def call(self, method: str) -> Any:
-    return self.submit(_call, method).result()
-
-
-def race(
-  name: str,
-  ours: Callable[[], Any],
-  peers: Mapping[str, Callable[[], Any]],
-  rounds: int,
-  agree: Callable[[Any, Any], None],
-  peer_share: float = 1.0,
-) -> None:
-  """Times the sides in turn, checks each result, and reports the medians.
-
-  A peer's name is its dtype, after its form and a space if it is not plain.
-  One that does only a share of a job of equal parts has its time scaled.
-  """
-  first, expected = timed(ours)
-  seconds: dict[str, list[float]] = {side: [] for side in ("ours", *peers)}
-  for _ in range(rounds):
-    for side, run in {"ours": ours, **peers}.items():
-      elapsed, result = timed(run)
-      agree(result, expected)
-      seconds[side].append(elapsed)
-  ours_s = statistics.median(seconds["ours"])
-  for side in peers:
-    form, _, dtype = side.rpartition(" ")
-    peer_s = statistics.median(seconds[side]) / peer_share
-    report(
-      name=name,
-      peer=form or "plain",
-      peer_dtype=dtype,
-      ours_dtype=precision.resolve("auto"),
-      ours_s=ours_s,
-      peer_s=peer_s,
-      speedup=peer_s / ours_s,
-      first_call_s=first,
-    )

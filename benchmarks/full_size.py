@@ -4,11 +4,10 @@ from collections.abc import Iterable
 import json
 import pathlib
 import re
-import shutil
 from typing import Any
 
 from benchmarks import common
-from vlm_jax.backbones import hub
+from vlm_jax.backbones import clip
 from vlm_jax.backbones import tokenizer
 from vlm_jax.tasks.distime import prompts
 
@@ -49,9 +48,33 @@ def add_weights(folder: pathlib.Path, auto_model: Any) -> None:
     auto_model.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
 
 
-def random_copy(source: str, folder: pathlib.Path, auto_model: Any) -> str:
-  """Gives a model's config and tokenizer new weights; its own are not read."""
-  ignore = shutil.ignore_patterns("*.safetensors", "*.bin")
-  shutil.copytree(hub.locate(source, with_weights=False), folder, ignore=ignore)
-  add_weights(folder, auto_model)
+def random_t5(folder: pathlib.Path, words: Iterable[str]) -> str:
+  """Writes T5-base, with a tokenizer of these words."""
+  import transformers
+
+  transformers.T5Config(
+    d_model=768,
+    d_ff=3072,
+    num_layers=12,
+    num_heads=12,
+    decoder_start_token_id=0,
+  ).save_pretrained(folder)
+  # Every id is a word, so that two answers cannot agree by being empty.
+  words = [*words, *(f"w{i}" for i in range(16_000))]
+  tokenizer.of_bytes(["<pad>", "</s>"], words, special_first=True).save(folder)
+  add_weights(folder, transformers.AutoModelForSeq2SeqLM)
+  return str(folder)
+
+
+def random_clip(folder: pathlib.Path, words: Iterable[str]) -> str:
+  """Writes CLIP ViT-B/16, with a tokenizer of these words."""
+  import transformers
+
+  spelling = tokenizer.of_bytes(clip.MARKS, words)
+  spelling.save(folder)
+  [end] = spelling.markup(clip.MARKS[1])
+  transformers.CLIPConfig(
+    vision_config=dict(patch_size=16), text_config=dict(eos_token_id=int(end))
+  ).save_pretrained(folder)
+  add_weights(folder, transformers.AutoModel)
   return str(folder)

@@ -5,7 +5,7 @@ from PIL import Image
 import pytest
 import torch
 
-from benchmarks import torch_segmenter
+from benchmarks.speed import torch_segmenter
 from tests import support
 from vlm_jax import loading
 from vlm_jax.data import image

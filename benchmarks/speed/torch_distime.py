@@ -39,11 +39,8 @@ def _mlp(params: Mapping[str, Any], name: str) -> torch.nn.Module:
   return torch.nn.Sequential(*layers[:-1])
 
 
-class Peer(torch.nn.Module):
-  """Runs one query at a time, as the official code does.
-
-  It is leaner than that code in one way: logits exist only at labels.
-  """
+class DisTime(torch.nn.Module):
+  """Unlike the official code, it makes logits only at labels."""
 
   def __init__(
     self, task: Any, params: Mapping[str, Any], dtype: torch.dtype
@@ -80,6 +77,22 @@ class Peer(torch.nn.Module):
     )
     self.added_head = torch.nn.Parameter(_tensor(params["added_head"]))
     self.register_buffer("anchors", torch.arange(float(own.num_anchors)))
+    self.register_buffer("added", _tensor(params["added_embedding"]).to(dtype))
+    self._caches: dict[int, Any] = {}
+    self._compiled_next = torch.compile(
+      self._next, dynamic=False, mode="reduce-overhead"
+    )
+
+  def blocks(self) -> list[torch.nn.Module]:
+    """Returns the layers of the tower and of the decoder."""
+    layer = transformers.modeling_layers.GradientCheckpointingLayer
+    return [m for m in self.base.modules() if isinstance(m, layer)]
+
+  def merge_adapters(self) -> None:
+    for name, module in [*self.text.named_modules()]:
+      if isinstance(module, peft.tuners.lora.LoraLayer):
+        module.merge()
+        self.text.set_submodule(name, module.base_layer)
 
   @torch.no_grad()
   def features(self, frames: np.ndarray) -> torch.Tensor:
@@ -101,7 +114,7 @@ class Peer(torch.nn.Module):
       self.dtype
     )
 
-  def _hidden(
+  def _embed(
     self, visual: torch.Tensor, tokens: Sequence[int], stamps: Any
   ) -> torch.Tensor:
     ids = torch.tensor([*self.opening, *tokens], device=visual.device)
@@ -112,32 +125,93 @@ class Peer(torch.nn.Module):
     x[ids == self.stamp + 1] = self._encode(torch.stack([times, times], -1))
     if stamps:
       x[ids == self.stamp] = self._encode(self.anchors.new_tensor(stamps))
-    hidden = self.text(inputs_embeds=x[None], use_cache=False).last_hidden_state
-    return hidden[0, len(self.opening) :]
+    return x
+
+  def _hidden(
+    self, visual: torch.Tensor, texts: Sequence[Sequence[int]], stamps: Any
+  ) -> Sequence[torch.Tensor]:
+    """Returns each text's states. Several share one copy of the video."""
+    x = self._embed(visual, [t for text in texts for t in text], stamps)
+    lengths, packing = [len(self.opening), *map(len, texts)], {}
+    if len(texts) > 1:
+      own = torch.repeat_interleave(torch.tensor(lengths)).to(x.device)
+      mask = ((own[:, None] == own) | (own == 0)).tril()[None]
+      packing = dict(attention_mask=mask[None], position_ids=mask.sum(-1) - 1)
+    out = self.text(inputs_embeds=x[None], use_cache=False, **packing)
+    return out.last_hidden_state[0].split(lengths)[1:]
 
   def _decode(self, hidden: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    logits = self.decoder(hidden.float()).reshape(2, -1)
+    logits = self.decoder(hidden.float()).unflatten(-1, (2, -1))
     return logits, logits.softmax(-1) @ self.anchors / self.anchors[-1]
+
+  def _logits(self, states: torch.Tensor) -> torch.Tensor:
+    added = states.float() @ self.added_head.T
+    return torch.cat([self.base.lm_head(states).float(), added], -1)
 
   @torch.no_grad()
   def ground(
-    self, visual: torch.Tensor, prompt: prompts.Dialogue
-  ) -> list[float]:
-    return sorted(
-      self._decode(self._hidden(visual, prompt.tokens, ())[-1])[1].tolist()
-    )
+    self, visual: torch.Tensor, asked: Sequence[prompts.Dialogue]
+  ) -> list[list[float]]:
+    each = self._hidden(visual, [prompt.tokens for prompt in asked], ())
+    _, bounds = self._decode(torch.stack([hidden[-1] for hidden in each]))
+    return bounds.sort().values.tolist()
+
+  def _next(self, x: torch.Tensor, cache: Any) -> tuple[torch.Tensor, ...]:
+    """Returns the next tokens, and what the model reads for them."""
+    out = self.text(inputs_embeds=x, cache=cache, use_cache=True)
+    hidden = out.last_hidden_state[:, -1:]
+    ids = self._logits(hidden).argmax(-1)
+    x = self.text.embed_tokens(ids.clamp(max=self.stamp - 1))
+    x = torch.where((ids > self.stamp)[..., None], self.added[1], x)
+    time = self._encode(self._decode(hidden)[1])
+    return ids, torch.where((ids == self.stamp)[..., None], time, x)
+
+  @torch.no_grad()
+  def generate(
+    self,
+    videos: Sequence[torch.Tensor],
+    prompt: prompts.Dialogue,
+    steps: int,
+    *,
+    static: bool,
+  ) -> np.ndarray:
+    """Continues greedily; a `static` cache lets a whole step be compiled."""
+    x = torch.stack([self._embed(v, prompt.tokens, ()) for v in videos])
+    config, advance = self.text.config, self._next
+    cache = transformers.DynamicCache(config=config)
+    if static:
+      empty = transformers.StaticCache(config, x.shape[1] + steps)
+      cache = self._caches.setdefault(len(x), empty)
+      advance = self._compiled_next
+      cache.reset()
+    with torch.compiler.set_stance("force_eager"):
+      ids, x = self._next(x, cache)
+    said = [ids]
+    for _ in range(steps - 1):
+      # CUDA graphs overwrite their outputs.
+      ids, x = (out.clone() for out in advance(x, cache))
+      said.append(ids)
+    return torch.cat(said, 1).cpu().numpy()
 
   def loss(
-    self, visual: torch.Tensor, dialogue: prompts.Dialogue
+    self, visual: torch.Tensor, dialogues: Sequence[prompts.Dialogue]
   ) -> torch.Tensor:
-    hidden = self._hidden(visual, dialogue.tokens[:-1], dialogue.stamps)
-    said = np.flatnonzero(dialogue.labelled)
-    states = hidden[said - 1]
-    logits = torch.cat(
-      [self.base.lm_head(states).float(), states.float() @ self.added_head.T],
-      -1,
+    """Returns the sum over dialogues."""
+    each = self._hidden(
+      visual,
+      [dialogue.tokens[:-1] for dialogue in dialogues],
+      [stamp for dialogue in dialogues for stamp in dialogue.stamps],
     )
-    labels = torch.tensor(dialogue.tokens, device=visual.device)[said]
+    said = [np.flatnonzero(dialogue.labelled) for dialogue in dialogues]
+    states = [hidden[at - 1] for hidden, at in zip(each, said, strict=True)]
+    logits = self._logits(torch.cat(states)).split([*map(len, said)])
+    return sum(map(self._loss, each, logits, dialogues, strict=True))
+
+  def _loss(
+    self, hidden: torch.Tensor, logits: torch.Tensor, dialogue: prompts.Dialogue
+  ) -> torch.Tensor:
+    labels = np.compress(dialogue.labelled, dialogue.tokens)
+    labels = torch.tensor(labels, device=hidden.device)
     time_logits, guess = self._decode(
       hidden[dialogue.tokens.index(self.stamp) - 1]
     )
@@ -148,10 +222,13 @@ class Peer(torch.nn.Module):
     low, high = torch.minimum(guess, true), torch.maximum(guess, true)
     both = (low[1] - high[0]).relu()
     iou = both / (guess.diff() + true.diff() - both).clamp(min=1e-6)[0]
+    distance = (guess - true).mean()
+    hull = (high[1] - low[0]).maximum(distance.detach().abs()).clamp(min=1 / 64)
     return (
       functional.cross_entropy(logits, labels)
       + functional.cross_entropy(time_logits, shares)
       + 1
       - iou
-      + ((guess - true).mean() / (high[1] - low[0])) ** 2
+      + (distance / hull) ** 2
+      + (guess[0] - guess[1] - 1 / 32).relu()
     )

@@ -206,6 +206,25 @@ class _RegionHead(nn.Module):
     )
 
 
+class _Sums(nn.Module):
+  """All that the loss needs from each class's pixels."""
+
+  def forward(self, z: torch.Tensor, labels: torch.Tensor) -> tuple:
+    z = z.float().flatten(2)
+    ids = torch.arange(z.shape[1], device=z.device)
+    t = (labels.flatten(1)[:, None] == ids[:, None]).float()
+    p = z.sigmoid()
+    entropy = functional.binary_cross_entropy_with_logits(
+      z, t, reduction="none"
+    )
+    focal = ((0.75 - 0.5 * t) * (t - p) ** 2 * entropy).mean(-1).sum()
+    if torch.compiler.is_compiling():  # Fused, all classes cost no more.
+      return focal, (p * t).sum(-1), p.sum(-1), t.sum(-1)
+    present = t.any(-1)
+    p, t = p[present], t[present]
+    return focal, (p * t).sum(-1), p.sum(-1), t.sum(-1)
+
+
 class Segmenter(nn.Module):
   """Random weights of a CLIP's size; `save` writes them as a release."""
 
@@ -229,6 +248,11 @@ class Segmenter(nn.Module):
     )
     self.text_encoder.text_projection = _random(width, config.projection_dim)
     self.text_encoder.requires_grad_(False)
+    self.sums = _Sums()
+
+  def parts(self) -> list[nn.Module]:
+    """Returns the modules that do nearly all the work."""
+    return [m for m in self.modules() if isinstance(m, _Block | _Layer | _Sums)]
 
   def forward(
     self, images: torch.Tensor, text: torch.Tensor, recover: bool = False
@@ -246,16 +270,9 @@ class Segmenter(nn.Module):
   ) -> torch.Tensor:
     """The VOC recipe's loss; a negative label is of no class."""
     z, error = self(images, text, recover=True)
-    z = z.float().flatten(2)
-    ids = torch.arange(len(text), device=z.device)
-    t = (labels.flatten(1)[:, None] == ids[:, None]).float()
-    p, present = z.sigmoid(), t.any(-1)
-    entropy = functional.binary_cross_entropy_with_logits(
-      z, t, reduction="none"
-    )
-    focal = ((0.75 - 0.5 * t) * (t - p) ** 2 * entropy).mean(-1).sum()
-    p, t = p[present], t[present]
-    dice = (1 - (2 * (p * t).sum(-1) + 1) / (p.sum(-1) + t.sum(-1) + 1)).sum()
+    focal, both, guessed, true = self.sums(z, labels)
+    present = true > 0
+    dice = ((1 - (2 * both + 1) / (guessed + true + 1)) * present).sum()
     return (100 * focal + dice) / present.sum().clamp(min=1) + 2 * error
 
   def save(self, folder: pathlib.Path) -> pathlib.Path:

@@ -1,0 +1,1 @@
+"""Every job, timed beside PyTorch. `__main__` lists the rows."""
