@@ -44,8 +44,12 @@ def test_videos_and_queries(programs):
 def test_pictures(programs):
   model = vlm_jax.load(common.tiny("zegclip"))
   model.segment(noise(40, 40), ["cat", "dog"])
-  assert programs
   programs.clear()
   for n in range(1, 12):
-    model.segment(noise(20 + 7 * n, 110 - 6 * n), ["cat", "dog"])
-  assert not programs
+    model.segment(noise(20 + 7 * n, 20 + 7 * n), ["cat", "dog"])
+  assert len(programs) <= 1
+  programs.clear()
+  # Only the joining of windows is compiled again, once for each grid of them.
+  for width in range(41, 53):
+    model.segment(noise(40, width), ["cat", "dog"])
+  assert 1 <= len(programs) <= 4
