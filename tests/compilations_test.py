@@ -19,6 +19,7 @@ def programs():
     if event.endswith("jaxpr_to_mlir_module_duration"):
       names.append(details["fun_name"])
 
+  jax.clear_caches()  # Earlier tests may have lowered the same programs.
   jax.monitoring.register_event_duration_secs_listener(note)
   yield names
   jax.monitoring.unregister_event_duration_listener(note)
