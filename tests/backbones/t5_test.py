@@ -12,6 +12,7 @@ import transformers
 from tests import support
 from vlm_jax import sharding
 from vlm_jax.backbones import generation
+from vlm_jax.backbones import hub
 from vlm_jax.backbones import t5
 from vlm_jax.backbones import weights
 
@@ -22,7 +23,7 @@ PROMPT = (
 
 @pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])
 def test_logits_and_text_match(name):
-  backbone = t5.fetch(name)
+  backbone, folder = t5.fetch(name), hub.locate(name)
   model, mesh = (
     t5.T5(backbone.config),
     sharding.make_mesh(devices=jax.devices()[:1]),
@@ -31,11 +32,11 @@ def test_logits_and_text_match(name):
     model.config, weights.layout(mesh, t5.shapes(model), "float32")
   )
   variables = {"params": weights.unflatten(params)}
-  theirs = transformers.T5ForConditionalGeneration.from_pretrained(name)
+  theirs = transformers.T5ForConditionalGeneration.from_pretrained(folder)
   ids = np.array([[*backbone.tokenizer.encode(PROMPT), t5.STOP]])
   assert ids.size > 128  # Past the last bucket of distances.
   assert ids[0].tolist() == transformers.AutoTokenizer.from_pretrained(
-    name
+    folder
   ).encode(PROMPT)
   assert t5.STOP not in backbone.tokenizer.encode("a </s> b")
   beams = 1 if "flan" in name else 3

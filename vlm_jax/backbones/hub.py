@@ -34,7 +34,12 @@ def locate(source: str, *, with_weights: bool = True) -> pathlib.Path:
     return _from_bucket(source)
   if pathlib.Path(source).expanduser().is_dir():
     return pathlib.Path(source).expanduser()
-  import huggingface_hub.utils  # Slow to import; a folder does not need it.
+  import huggingface_hub.constants  # Slow to import; a folder does not need it.
+  import huggingface_hub.utils
+
+  # Its HTTP client overflows on a timeout of 25 days or more.
+  limits = huggingface_hub.constants
+  limits.HF_HUB_ETAG_TIMEOUT = min(limits.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
 
   class Bar(huggingface_hub.utils.tqdm):
     """Stays hidden when the files are already here."""
