@@ -1,4 +1,4 @@
-"""Asks a pretrained vision-language model about one picture."""
+"""Asks a pretrained vision-language model about pictures."""
 
 from collections.abc import Sequence
 import functools
@@ -22,19 +22,21 @@ def _reply(
   stop: int,
   max_steps: int,
   variables: Any,
-  picture: jax.Array,
-  row: jax.Array,
+  seen: Sequence[jax.Array],
+  rows: jax.Array,
   ends: jax.Array,
 ) -> generation.Generated:
-  """Continues the prompts of a row [3, L] of ids, streams and positions."""
-  tokens, streams, positions = row[:, None]
+  """Continues the prompts in rows [3, B, L] of ids, streams and positions."""
+  tokens, streams, positions = rows
+  batch, count = ends.shape
 
   def call(method: Any, *args: Any) -> Any:
     return model.apply(variables, *args, method=method)
 
   def prefill(self: video_llm.VideoLLM) -> tuple:
-    x = self.embed(tokens[0], picture[None], _PICTURE)[None]
-    caches = self.decoder.empty_caches(1, x.shape[1] + len(ends) * max_steps)
+    words = self.decoder.embed(tokens[:, len(seen[0]) :])
+    x = jnp.concatenate([jnp.stack(seen), words], 1)
+    caches = self.decoder.empty_caches(batch, x.shape[1] + count * max_steps)
     return self.decoder(x, generation.stream_mask(streams), positions, caches)
 
   def choose(self: video_llm.VideoLLM, hidden: jax.Array) -> generation.Choice:
@@ -45,7 +47,7 @@ def _reply(
   return generation.generate(
     lambda hidden, _: call(choose, hidden),
     lambda *args: call(lambda self: self.decoder(*args)),
-    hidden[:, ends],
+    jnp.take_along_axis(hidden, ends[..., None], 1),
     caches,
     streams,
     stop_token=stop,
@@ -54,7 +56,7 @@ def _reply(
 
 
 class Chat:
-  """Answers greedily. All prompts share one pass over the picture."""
+  """Answers greedily. The prompts about a picture share one pass over it."""
 
   def __init__(self, source: str, dtype: str, max_steps: int) -> None:
     backbone = pretrained.fetch(source)
@@ -73,10 +75,19 @@ class Chat:
     params = weights.on_one_device(
       create, dtype, read if backbone.checkpoint else None
     )
-    [stop] = self._ids(self._config.chat.stop)
+    variables, chat = {"params": weights.unflatten(params)}, self._config.chat
+    [stop] = self._ids(chat.stop)
     self._run = functools.partial(
-      jax.jit(functools.partial(_reply, model, stop, max_steps)),
-      {"params": weights.unflatten(params)},
+      jax.jit(functools.partial(_reply, model, stop, max_steps)), variables
+    )
+    count = self._config.grid_side(self.side) ** 2
+    count += self._config.connector.end_token
+    opening = chat.opening + chat.user.rstrip(" ") + chat.image_open
+    self._prefix = self._ids(opening) + [_PICTURE] * count
+    self._prefix += self._ids(chat.image_close)
+    embed = functools.partial(model.apply, image_token=_PICTURE, method="embed")
+    self._embed = functools.partial(
+      jax.jit(embed), variables, np.array(self._prefix, np.int32)
     )
 
   def _ids(self, before: str, words: str = "", after: str = "") -> list[int]:
@@ -84,22 +95,35 @@ class Chat:
     markup = self._tokenizer.markup
     return self._tokenizer.join([*markup(before), words, *markup(after)])
 
-  def __call__(self, picture: np.ndarray, prompts: Sequence[str]) -> list[str]:
-    """Returns a reply to each prompt about RGB [side, side, 3]."""
-    config, chat = self._config, self._config.chat
-    count = config.grid_side(self.side) ** 2 + config.connector.end_token
-    prefix = self._ids(chat.opening + chat.user.rstrip(" ") + chat.image_open)
-    prefix += [_PICTURE] * count + self._ids(chat.image_close)
+  def see(self, picture: np.ndarray) -> jax.Array:
+    """Returns the embeddings that open a prompt about RGB [side, side, 3]."""
+    return self._embed(picture[None])
+
+  def _row(self, prompts: Sequence[str]) -> tuple[list[tuple], list[int]]:
+    """Returns each token's id, stream and position, and each prompt's end."""
+    chat, prefix = self._config.chat, self._prefix
     columns, ends = [(token, 0, i) for i, token in enumerate(prefix)], []
     for stream, prompt in enumerate(prompts, 1):
       own = self._ids("", prompt, f"{chat.stop}\n{chat.assistant}")
       columns += [(t, stream, len(prefix) + i) for i, t in enumerate(own)]
       ends.append(len(columns) - 1)
-    spare = pipeline.bucket(len(columns), 32) - len(columns)
-    columns += [(0, generation.PADDING, 0)] * spare
-    row = np.array(columns, np.int32).T
-    out = jax.device_get(self._run(picture, row, np.array(ends, np.int32)))
+    return columns, ends
+
+  def __call__(
+    self, seen: Sequence[jax.Array], prompts: Sequence[Sequence[str]]
+  ) -> list[list[str]]:
+    """Replies about each result of `see`; all have equally many prompts."""
+    rows, ends = zip(*map(self._row, prompts), strict=True)
+    length = pipeline.bucket(max(map(len, rows)), 32)
+    spare = [(0, generation.PADDING, 0)]
+    filled = np.array([r + spare * (length - len(r)) for r in rows], np.int32)
+    out = jax.device_get(
+      self._run(seen, np.moveaxis(filled, -1, 0), np.array(ends, np.int32))
+    )
     return [
-      self._tokenizer.decode(tokens[:length].tolist()).strip()
-      for tokens, length in zip(out.tokens[0], out.lengths[0], strict=True)
+      [
+        self._tokenizer.decode(tokens[:length].tolist()).strip()
+        for tokens, length in zip(*row, strict=True)
+      ]
+      for row in zip(out.tokens, out.lengths, strict=True)
     ]

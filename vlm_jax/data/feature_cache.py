@@ -29,6 +29,15 @@ def digest(params: Any) -> str:
   return total.hexdigest()
 
 
+def _entry(key: tuple) -> pathlib.Path:
+  name = hashlib.sha256(repr((_VERSION, *key)).encode()).hexdigest()
+  return cache.folder(f"features/{name[:2]}") / f"{name}.safetensors"
+
+
+def holds(key: tuple) -> bool:
+  return _entry(key).exists()
+
+
 def remember(key: tuple, compute: Callable[[], np.ndarray]) -> np.ndarray:
   """Returns a stored array, or computes and stores it.
 
@@ -36,8 +45,7 @@ def remember(key: tuple, compute: Callable[[], np.ndarray]) -> np.ndarray:
     key: All that the result depends on, with a complete `repr`.
     compute: Makes the array.
   """
-  name = hashlib.sha256(repr((_VERSION, *key)).encode()).hexdigest()
-  entry = cache.folder(f"features/{name[:2]}") / f"{name}.safetensors"
+  entry = _entry(key)
   with contextlib.suppress(FileNotFoundError, safetensors.SafetensorError):
     return safetensors.numpy.load_file(entry)["features"]
   array = np.ascontiguousarray(compute())

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 import functools
+import itertools
 import pathlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,21 +18,36 @@ from vlm_jax.backbones import weights
 from vlm_jax.data import feature_cache
 from vlm_jax.data import image
 from vlm_jax.data import pipeline
+from vlm_jax.reporting import progress
 
 ENDPOINT = "endpoint"
 _MAX_STEPS = 24
 _MAX_PROMPT = 2048  # Tokens; a longer prompt loses its start.
 _REMOTE_SIDE = 768
+_BATCH = 16  # Requests that share each pass over a local model's weights.
 
-# Maps prompts, and a picture if it can see, to replies.
-Writer = Callable[[Sequence[str], Any], list[str]]
+
+class Request(NamedTuple):
+  prompts: tuple[str, ...]
+  picture: pathlib.Path | None = None
+
+
+# Maps requests to a reply for each of their prompts.
+Writer = Callable[[Sequence[Request]], list[list[str]]]
 
 
 def _seeing(source: str, dtype: str) -> Writer:
   model = chat.Chat(source, dtype, _MAX_STEPS)
-  return lambda prompts, path: model(
-    image.read(path, (model.side,) * 2), prompts
-  )
+
+  def write(requests: Sequence[Request]) -> list[list[str]]:
+    prompts, paths = zip(*requests, strict=True)
+    seen = {
+      path: model.see(image.read(path, (model.side,) * 2))
+      for path in dict.fromkeys(paths)
+    }
+    return model([seen[path] for path in paths], prompts)
+
+  return write
 
 
 def _blind(source: str, dtype: str) -> Writer:
@@ -54,29 +70,27 @@ def _blind(source: str, dtype: str) -> Writer:
       model, variables, (states, real, tokens), beams=1, max_steps=_MAX_STEPS
     )
 
-  def reply(prompt: str) -> str:
-    ids = [*backbone.tokenizer.encode(prompt), t5.STOP][-_MAX_PROMPT:]
-    ids += [t5.START] * (pipeline.bucket(len(ids), 64) - len(ids))
-    [tokens], [length] = jax.device_get(
-      run(variables, np.array([ids], np.int32))
-    )
-    return backbone.tokenizer.decode(tokens[:length].tolist())
+  def write(requests: Sequence[Request]) -> list[list[str]]:
+    encode, decode = backbone.tokenizer.encode, backbone.tokenizer.decode
+    rows = [[*encode(text), t5.STOP][-_MAX_PROMPT:] for [text], _ in requests]
+    width = pipeline.bucket(max(map(len, rows)), 64)
+    ids = np.array([r + [t5.START] * (width - len(r)) for r in rows], np.int32)
+    said = zip(*jax.device_get(run(variables, ids)), strict=True)
+    return [[decode(tokens[:length].tolist())] for tokens, length in said]
 
-  return lambda prompts, _: [*map(reply, prompts)]
+  return write
 
 
 def _remote(endpoint: endpoint_lib.Endpoint) -> Writer:
-  def write(prompts: Sequence[str], path: pathlib.Path | None) -> list[str]:
+  def write(request: Request) -> list[str]:
     pictures = []
-    if path:
+    if path := request.picture:
       shape = np.array(image.shape(path))
-      size = np.maximum(shape * min(_REMOTE_SIDE / shape.max(), 1), 1).astype(
-        int
-      )
-      pictures.append(image.read(path, tuple(size.tolist())))
-    return [endpoint.complete(prompt, pictures) for prompt in prompts]
+      size = np.maximum(shape * min(_REMOTE_SIDE / shape.max(), 1), 1)
+      pictures.append(image.read(path, tuple(size.astype(int).tolist())))
+    return [endpoint.complete(prompt, pictures) for prompt in request.prompts]
 
-  return write
+  return lambda requests: [*map(write, requests)]
 
 
 class Generator:
@@ -97,7 +111,7 @@ class Generator:
         "--config.knowledge.endpoint=URL and "
         "--config.knowledge.endpoint_model=NAME."
       )
-    self._key = endpoint if self._remote else (dtype, _MAX_STEPS)
+    self._setting = endpoint if self._remote else (dtype, _MAX_STEPS)
 
   @functools.cached_property
   def _write(self) -> Writer:
@@ -109,15 +123,38 @@ class Generator:
       return self._source
     return hub.fingerprint(hub.locate(self._source))
 
-  def __call__(
-    self, prompts: Sequence[str], path: pathlib.Path | None = None
-  ) -> list[str]:
-    """Returns a reply to each prompt, about the picture at `path` if any."""
-    if self._remote and len(prompts) > 1:  # Each is paid for alone.
-      return [reply for prompt in prompts for reply in self([prompt], path)]
+  def _key(self, request: Request) -> tuple:
     # By content, so that a copied picture is not paid for again.
-    picture = path and feature_cache.content_digest(path)
+    picture = request.picture and feature_cache.content_digest(request.picture)
+    model = self._fingerprint, self._setting
+    return "replies", *model, picture, list(request.prompts)
+
+  def _replies(self, request: Request) -> list[str]:
+    if self._remote and len(request.prompts) > 1:  # Each is paid for alone.
+      each = (Request((prompt,), request.picture) for prompt in request.prompts)
+      return [reply for one in each for reply in self._replies(one)]
     return feature_cache.remember_json(
-      ("replies", self._fingerprint, self._key, picture, list(prompts)),
-      lambda: self._write(prompts, path),
+      self._key(request), lambda: self._write([request])[0]
     )
+
+  def _write_missing(self, requests: Sequence[Request], title: str) -> None:
+    """Fills the cache, from batches of one size and of like lengths."""
+    missing = sorted(
+      (r for r in set(requests) if not feature_cache.holds(self._key(r))),
+      key=lambda r: (str(r.picture), sum(map(len, r.prompts)), r.prompts),
+    )
+    size = min(_BATCH, 1 << (len(missing) - 1).bit_length())
+    bar = progress.bar(missing, title, unit="question")
+    for group in itertools.batched(bar, size, strict=False):
+      written = self._write(group + group[-1:] * (size - len(group)))
+      for request, replies in zip(group, written, strict=False):
+        feature_cache.remember_json(self._key(request), replies.copy)
+
+  def __call__(
+    self, requests: Sequence[Request], title: str
+  ) -> list[list[str]]:
+    """Returns a reply to each prompt of each request; `title` names the job."""
+    if self._remote:
+      return [*map(self._replies, progress.bar(requests, title))]
+    self._write_missing(requests, title)
+    return [*map(self._replies, requests)]

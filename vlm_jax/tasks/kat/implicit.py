@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 import dataclasses
+import itertools
 import json
 import pathlib
 import re
@@ -49,6 +50,11 @@ def _block(caption: str, question: str) -> str:
   return f"Context: {caption}\n===\nQ: {question}\nA:"
 
 
+def _prompt(question: str, caption: str, shots: Sequence[Shot]) -> str:
+  blocks = [f"{_block(s.caption, s.question)} {s.answer}\n" for s in shots]
+  return "\n===\n".join([_INSTRUCTION, *blocks, _block(caption, question)])
+
+
 class Proposer:
   """Asks a model that sees the picture, and one that reads its caption."""
 
@@ -69,11 +75,22 @@ class Proposer:
     self.shots: list[Shot] = []
     self._vectors = np.zeros((0, 0), np.float32)
 
-  def _look(self, question: records.Question) -> tuple[str, str]:
-    """Returns the caption, and the guess of the model that saw the picture."""
-    prompts = [_CAPTION] + [question.text + _BRIEFLY] * self._config.vlm_answers
-    caption, *guess = self._seeing(prompts, question.image)
-    return re.split(r"(?<=\.)\s", _line(caption))[0], _short("".join(guess))
+  def _look(
+    self, questions: Sequence[records.Question]
+  ) -> list[records.Implicit]:
+    """Returns the guesses of the model that sees, with its captions."""
+    requests = [
+      generators.Request(
+        (_CAPTION, q.text + _BRIEFLY)[: 1 + self._config.vlm_answers], q.image
+      )
+      for q in questions
+    ]
+    return [
+      records.Implicit(
+        _short("".join(guess)), re.split(r"(?<=\.)\s", _line(caption))[0]
+      )
+      for caption, *guess in self._seeing(requests, "Captioning")
+    ]
 
   def _keys(self, questions: Sequence[records.Question]) -> np.ndarray:
     """Returns vectors whose products add two questions' two similarities."""
@@ -89,10 +106,10 @@ class Proposer:
       Shot(
         feature_cache.content_digest(q.image),
         q.text,
-        self._look(q)[0],
+        seen.evidence,
         accuracy.vote(q.answers),
       )
-      for q in progress.bar(questions, "Captioning", unit="question")
+      for q, seen in zip(questions, self._look(questions), strict=True)
     ]
     return zip(shots, self._keys(questions), strict=True)
 
@@ -115,31 +132,53 @@ class Proposer:
       found += [shot] * ((shot.picture, shot.question) != own)
     return found
 
+  def _groups(
+    self, questions: Sequence[records.Question]
+  ) -> list[list[tuple[Shot, ...]]]:
+    """Returns the examples of each prompt of each question."""
+    if not (self.shots and self._reading):
+      return [[()] * bool(self._reading)] * len(questions)
+    size = self._config.shots or 1
+    return [
+      [*itertools.batched(shots, size, strict=False)] or [()]
+      for shots in map(
+        self._nearest, questions, self._keys(questions), strict=True
+      )
+    ]
+
   def _read(
-    self, question: str, caption: str, shots: Sequence[Shot]
-  ) -> records.Implicit:
-    blocks = [f"{_block(s.caption, s.question)} {s.answer}\n" for s in shots]
-    prompt = "\n===\n".join([_INSTRUCTION, *blocks, _block(caption, question)])
-    answer = _short(*self._reading([prompt]))
-    why = f"{question.rstrip('?')}? {answer}. This is because"
-    return records.Implicit(answer, _line(*self._reading([why])))
+    self, asked: Sequence[tuple[str, str, Sequence[Shot]]]
+  ) -> Iterator[records.Implicit]:
+    """Guesses from each question, caption and examples, and gives a reason."""
+
+    def ask(prompts: list[str], title: str) -> list[str]:
+      requests = [generators.Request((prompt,)) for prompt in prompts]
+      return [reply for [reply] in self._reading(requests, title)]
+
+    answers = [*map(_short, ask([_prompt(*a) for a in asked], "Guessing"))]
+    whys = [
+      f"{question.rstrip('?')}? {answer}. This is because"
+      for (question, *_), answer in zip(asked, answers, strict=True)
+    ]
+    reasons = map(_line, ask(whys, "Giving reasons"))
+    yield from map(records.Implicit, answers, reasons, strict=True)
 
   def __call__(
     self, questions: Sequence[records.Question]
   ) -> list[tuple[records.Implicit, ...]]:
     """Returns each question's candidates."""
-    keys = self._keys(questions) if self.shots else None
-    count, results = self._config.shots, []
-    bar = progress.bar(questions, "Proposing answers", unit="question")
-    for index, question in enumerate(bar):
-      caption, guess = self._look(question)
-      found = [records.Implicit(guess, caption)] * self._config.vlm_answers
-      shots = [] if keys is None else self._nearest(question, keys[index])
-      groups = [shots[i : i + count] for i in range(0, len(shots), count or 1)]
-      for group in (groups or [[]]) if self._reading else ():
-        found.append(self._read(question.text, caption, group))
-      results.append(tuple(found))
-    return results
+    looks, groups = self._look(questions), self._groups(questions)
+    guesses = self._read(
+      [
+        (question.text, seen.evidence, shots)
+        for question, seen, own in zip(questions, looks, groups, strict=True)
+        for shots in own
+      ]
+    )
+    return [
+      (*[seen] * self._config.vlm_answers, *itertools.islice(guesses, len(own)))
+      for seen, own in zip(looks, groups, strict=True)
+    ]
 
   def save(self, folder: pathlib.Path) -> None:
     if self.shots:
