@@ -180,3 +180,12 @@ def test_packing_keeps_every_passage_whole(descriptions, limit):
     ] + [t5.STOP]
     assert (packed.tokens[own] == t5.STOP).sum() == 1
   assert sum(len(row) <= packer.length / 2 for row in rows) <= 1
+
+
+def test_a_guess_says_whose_it_is():
+  packer = passages.Packer(TOKENIZER, "numbered", 64, False, False)
+  guesses = records.Implicit("cat", "fur"), records.Implicit("{rank}", "barks")
+  assert packer.texts("Who?", records.Knowledge(implicit=guesses)) == [
+    "question: Who? candidate 1: cat evidence: fur",
+    "question: Who? candidate 2: {rank} evidence: barks",
+  ]

@@ -12,12 +12,15 @@ from vlm_jax.backbones import t5
 from vlm_jax.backbones import tokenizer as tokenizer_lib
 from vlm_jax.tasks.kat import records
 
-# An entry's wording. The reader is blind to the passages' order, so only
-# "ranked" tells it which entry fits the picture best.
+_MATCH = "match {rank}: {sentence}"
+_GUESS = "candidate: {candidate} evidence: {evidence}"
+# The wordings of an entry and of a guess. The reader is blind to the passages'
+# order, so only a rank tells it the best entry, or which model made a guess.
 MARKERS = {
-  "ranked": "match {rank}: {sentence}",
-  "paper": "entity: {label} description: {description}",
-  "release": "title: {label} context: {sentence}",
+  "numbered": (_MATCH, "candidate {rank}: {candidate} evidence: {evidence}"),
+  "ranked": (_MATCH, _GUESS),
+  "paper": ("entity: {label} description: {description}", _GUESS),
+  "release": ("title: {label} context: {sentence}", _GUESS),
 }
 PADDING = -1
 _ROW = 128
@@ -45,18 +48,14 @@ class Packer:
 
   def texts(self, question: str, knowledge: records.Knowledge) -> list[str]:
     """Returns the passages: explicit ones, then implicit ones."""
+    entry, guess = MARKERS[self.markers]
     parts = [
-      MARKERS[self.markers].format(
-        rank=rank,
-        label=x.label,
-        description=x.description,
-        sentence=records.sentence(x),
-      )
+      entry.format(rank=rank, sentence=records.sentence(x), **vars(x))
       for rank, x in enumerate(knowledge.explicit, 1)
     ]
     guesses = [
-      f"candidate: {x.candidate} evidence: {x.evidence}"
-      for x in knowledge.implicit
+      guess.format(rank=rank, **vars(x))
+      for rank, x in enumerate(knowledge.implicit, 1)
     ]
     # When joined, the guesses come first so that the limit spares them.
     parts = [" ".join(guesses + parts)] if self.joined else parts + guesses

@@ -29,7 +29,7 @@ def get_config() -> ml_collections.ConfigDict:
     sources="auto",
     entries=5,
     reasoning="tokens",
-    markers="ranked",
+    markers="numbered",
     passage_tokens=96,
     official_passages=False,
     official_context_positions=False,
