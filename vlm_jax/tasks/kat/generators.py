@@ -139,8 +139,9 @@ class Generator:
 
   def _write_missing(self, requests: Sequence[Request], title: str) -> None:
     """Fills the cache, from batches of one size and of like lengths."""
+    distinct = {repr(self._key(r)): r for r in requests}.values()
     missing = sorted(
-      (r for r in set(requests) if not feature_cache.holds(self._key(r))),
+      (r for r in distinct if not feature_cache.holds(self._key(r))),
       key=lambda r: (str(r.picture), sum(map(len, r.prompts)), r.prompts),
     )
     size = min(_BATCH, 1 << (len(missing) - 1).bit_length())
