@@ -9,19 +9,25 @@ import pytest
 from tests import support
 from vlm_jax.layers import matmul
 
+_NARROW = [
+  *itertools.product(["mk,nk->mn", "mk,kn->mn"], [5, 256, 301]),
+  ("bmk,bnk->bmn", 5),
+  ("bmk,bnk->bmn", 301),
+  ("bmhk,hkn->bhmn", 32),
+  ("bhmk,bnk->bhmn", 32),
+  ("bhmn,hkn->bmhk", 32),
+]
+
 
 @pytest.mark.parametrize(
-  "spec, rows",
+  "spec, rows, dtype",
   [
-    *itertools.product(["mk,nk->mn", "mk,kn->mn"], [5, 256, 301]),
-    ("bmk,bnk->bmn", 5),
-    ("bmk,bnk->bmn", 301),
-    ("bmhk,hkn->bhmn", 32),
-    ("bhmk,bnk->bhmn", 32),
-    ("bhmn,hkn->bmhk", 32),
+    ("mk,nk->mn", 4096, "float32"),
+    ("mk,nk->mn", 4399, "float32"),
+    *((*case, "bfloat16") for case in _NARROW),
   ],
 )
-def test_results_and_gradients_match_plain_products(spec, rows):
+def test_results_and_gradients_match_plain_products(spec, rows, dtype):
   rng, sizes = np.random.default_rng(0), dict(b=2, h=4, m=rows, k=70, n=90)
   a, b, grad = (
     rng.standard_normal([sizes[index] for index in term], np.float32)
@@ -35,9 +41,10 @@ def test_results_and_gradients_match_plain_products(spec, rows):
   ours, plain = (
     jax.jit(both, static_argnums=0)(product, a, b, grad)
     for product in (
-      lambda *x: matmul.einsum(spec, *x, "bfloat16"),
-      lambda *x: jax.numpy.einsum(spec, *x),
+      lambda *x: matmul.einsum(spec, *x, dtype),
+      lambda *x: jax.numpy.einsum(spec, *x, precision="highest"),
     )
   )
+  limit = 1e-5 if dtype == "float32" else 1e-2
   for actual, expected in zip(ours, plain, strict=True):
-    assert support.relative_error(actual, expected) < 1e-2
+    assert support.relative_error(actual, expected) < limit

@@ -83,15 +83,16 @@ class TextEncoder(nn.Module):
     init = nn.initializers.normal(0.02)
     table = self.param("embedding", init, (config.vocab_size, width))
     positions = self.param("positions", init, (config.text_length, width))
-    mask, read_at = None, jnp.full(batch, length - 1)
-    if config.causal_text:
-      mask = jnp.tile(jnp.tri(length, dtype=bool), (batch, 1, 1))
-      read_at = jnp.argmax(tokens == tokens[:, -1:], -1)
     blocks = transformer.Transformer(
       config.text, dtype=self.dtype, name="blocks"
     )
-    x, _ = blocks(table[tokens] + positions[:length], mask)
-    x = transformer.norm(config.text, "norm")(x[jnp.arange(batch), read_at])
+    x = table[tokens] + positions[:length]
+    if config.causal_text:
+      x, _ = blocks(x, jnp.tile(jnp.tri(length, dtype=bool), (batch, 1, 1)))
+      x = x[jnp.arange(batch), jnp.argmax(tokens == tokens[:, -1:], -1)]
+    else:
+      x = blocks(x, last_only=True)[0][:, 0]
+    x = transformer.norm(config.text, "norm")(x)
     projection = linear.Linear(
       config.width, bias=config.biases, dtype=self.dtype, name="projection"
     )

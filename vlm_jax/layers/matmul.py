@@ -8,6 +8,7 @@ import jax.numpy as jnp
 DType = jax.typing.DTypeLike
 
 _TILE = 32
+_CHUNK = 512
 
 
 def _narrow_on_cpu(dtype: DType) -> bool:
@@ -44,6 +45,17 @@ def _transposed(x: jax.Array) -> jax.Array:
   return tiles.reshape(*lead, columns, -1)[..., :rows]
 
 
+def _in_chunks(a: jax.Array, b: jax.Array, dtype: DType) -> jax.Array:
+  """Maps [M, N] and [M, K] to [N, K], from rows that stay in a CPU's cache."""
+  product = functools.partial(_product, "mn,mk->nk", dtype=dtype)
+  spare = len(a) % _CHUNK
+  return jax.lax.scan(
+    lambda total, pair: (total + product(*pair), None),
+    product(a[:spare], b[:spare]),
+    [x[spare:].reshape(-1, _CHUNK, x.shape[1]) for x in (a, b)],
+  )[0]
+
+
 def over_rows(a: jax.Array, b: jax.Array, dtype: DType) -> jax.Array:
   """Maps [..., M, N] and [..., M, K] to [..., N, K], as a gradient needs."""
   # A large product repays a transpose, of the narrower side.
@@ -52,6 +64,8 @@ def over_rows(a: jax.Array, b: jax.Array, dtype: DType) -> jax.Array:
       return jax.lax.optimization_barrier(over_rows(b, a, dtype)).mT
     a = _transposed(a.astype(dtype))
     return _product("...nm,...mk->...nk", a, b, dtype)
+  if jax.default_backend() == "cpu" and a.ndim == 2 and len(a) >= 8 * _CHUNK:
+    return _in_chunks(a, b, dtype)
   return _product("...mn,...mk->...nk", a, b, dtype)
 
 

@@ -191,10 +191,12 @@ class Transformer(nn.Module):
     layer_kernels: Sequence[kernels.Kernel | None] = (),
     bias: jax.Array | None = None,
     context: attention.Context | None = None,
+    last_only: bool = False,
   ) -> tuple[jax.Array, Caches | None]:
     """Maps x [B, L, D] under mask [B, L, S] at positions [B, L].
 
     Each layer may have its own prompts, of [depth, B, K, D], and kernel.
+    With `last_only`, for x alone, the result is the last token's [B, 1, D].
     """
     config = self.config
     rotation = None
@@ -228,6 +230,8 @@ class Transformer(nn.Module):
         rngs["dropout"] = self.make_rng("dropout")
       cache = caches[index] if caches else None
       own = None if prompts is None else prompts[index]
+      if last_only and index == config.depth - 1:
+        own, x = x[:, :-1], x[:, -1:]
       apply = jitted(layer_kernels[index] if layer_kernels else None)
       (x, cache), sown = apply(
         {"params": params},
