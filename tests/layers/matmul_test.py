@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests import support
+from vlm_jax import sharding
 from vlm_jax.layers import matmul
 
 _NARROW = [
@@ -48,3 +49,12 @@ def test_results_and_gradients_match_plain_products(spec, rows, dtype):
   limit = 1e-5 if dtype == "float32" else 1e-2
   for actual, expected in zip(ours, plain, strict=True):
     assert support.relative_error(actual, expected) < limit
+
+
+def test_a_long_gradient_leaves_its_rows_on_their_devices(four_devices):
+  mesh = sharding.make_mesh(4, 1, 1)
+  rows = sharding.put_batch(mesh, np.ones((8192, 8), np.float32))
+  gradient = jax.jit(lambda x: matmul.over_rows(x, x, "float32"))
+  with jax.set_mesh(mesh):
+    assert "all-gather" not in gradient.lower(rows).compile().as_text()
+    np.testing.assert_array_equal(gradient(rows), 8192)

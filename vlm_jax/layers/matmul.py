@@ -64,7 +64,10 @@ def over_rows(a: jax.Array, b: jax.Array, dtype: DType) -> jax.Array:
       return jax.lax.optimization_barrier(over_rows(b, a, dtype)).mT
     a = _transposed(a.astype(dtype))
     return _product("...nm,...mk->...nk", a, b, dtype)
-  if jax.default_backend() == "cpu" and a.ndim == 2 and len(a) >= 8 * _CHUNK:
+  # On a mesh, a loop over the rows would gather them all on every device.
+  alone = jax.sharding.get_abstract_mesh().size <= 1
+  long = a.ndim == 2 and len(a) >= 8 * _CHUNK
+  if jax.default_backend() == "cpu" and alone and long:
     return _in_chunks(a, b, dtype)
   return _product("...mn,...mk->...nk", a, b, dtype)
 
