@@ -18,6 +18,7 @@ LAYERS = [
   "reporting",
   "layers",
   "sharding processes configuration defaults files cache",
+  "leases",
   "buckets",
   "errors memory",
 ]

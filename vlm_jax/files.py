@@ -16,6 +16,7 @@ import filelock
 
 from vlm_jax import buckets
 from vlm_jax import errors
+from vlm_jax import leases
 
 
 def write(path: buckets.Path, content: str | bytes) -> None:
@@ -101,10 +102,10 @@ def create_folder(
 
 
 def lock(folder: buckets.Path, busy: str) -> contextlib.AbstractContextManager:
-  """Takes a folder on disk for this process, or raises the message `busy`."""
+  """Takes a folder for this process, or raises the message `busy`."""
   folder.mkdir(parents=True, exist_ok=True)
-  if buckets.holds(folder):  # A bucket has no locks.
-    return contextlib.nullcontext()
+  if buckets.holds(folder):
+    return leases.hold(folder, errors.UserError(busy))
   try:
     return filelock.FileLock(folder / ".lock").acquire(blocking=False)
   except filelock.Timeout as error:

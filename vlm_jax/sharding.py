@@ -44,6 +44,11 @@ def make_mesh(
   return shd.Mesh(np.reshape(devices, (data, fsdp, tensor)), AXES)
 
 
+def local_mesh() -> shd.Mesh:
+  """Returns this process's devices, arranged to split batches only."""
+  return make_mesh(devices=jax.local_devices())
+
+
 def batch_shards(mesh: shd.Mesh) -> int:
   """Returns the number of parts that a batch is cut into."""
   return math.prod(mesh.shape[axis] for axis in _TABLE["batch"])

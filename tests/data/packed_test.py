@@ -18,6 +18,7 @@ import vlm_jax
 from vlm_jax import buckets
 from vlm_jax import errors
 from vlm_jax import files
+from vlm_jax import leases
 from vlm_jax import loading
 from vlm_jax.data import image
 from vlm_jax.data import packed
@@ -143,6 +144,23 @@ def bucket(monkeypatch):
     lambda path: Store() if buckets.holds(path) else local(path),
   )
   return buckets.path("gs://mock")
+
+
+def test_a_bucket_is_held_until_its_holder_ends_or_dies(bucket, monkeypatch):
+  monkeypatch.setattr(leases, "_BEAT", 0.05)
+  folder = bucket / "run"
+  with files.lock(folder, ""):
+    [lease] = folder.iterdir()
+    with (
+      pytest.raises(errors.UserError, match="busy"),
+      files.lock(folder, "busy"),
+    ):
+      pass
+    assert [*folder.iterdir()] == [lease]
+  assert not lease.exists()
+  lease.write_bytes(b"of a killed process")
+  with files.lock(folder, ""):
+    assert not lease.exists()
 
 
 def test_a_model_and_a_work_directory_in_a_bucket(bucket, tmp_path, capsys):

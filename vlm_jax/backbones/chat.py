@@ -1,6 +1,6 @@
 """Asks a pretrained vision-language model about pictures."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 import functools
 from typing import Any
 
@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vlm_jax import sharding
 from vlm_jax.backbones import generation
 from vlm_jax.backbones import pretrained
 from vlm_jax.backbones import video_llm
@@ -22,20 +23,19 @@ def _reply(
   stop: int,
   max_steps: int,
   variables: Any,
-  seen: Sequence[jax.Array],
-  rows: jax.Array,
-  ends: jax.Array,
+  inputs: tuple[jax.Array, jax.Array, jax.Array],
 ) -> generation.Generated:
-  """Continues the prompts in rows [3, B, L] of ids, streams and positions."""
-  tokens, streams, positions = rows
+  """Continues the prompts that `Chat._collate` lays out."""
+  seen, rows, ends = inputs
+  tokens, streams, positions = jnp.unstack(rows, axis=-1)
   batch, count = ends.shape
 
   def call(method: Any, *args: Any) -> Any:
     return model.apply(variables, *args, method=method)
 
   def prefill(self: video_llm.VideoLLM) -> tuple:
-    words = self.decoder.embed(tokens[:, len(seen[0]) :])
-    x = jnp.concatenate([jnp.stack(seen), words], 1)
+    words = self.decoder.embed(tokens[:, seen.shape[1] :])
+    x = jnp.concatenate([seen, words], 1)
     caches = self.decoder.empty_caches(batch, x.shape[1] + count * max_steps)
     return self.decoder(x, generation.stream_mask(streams), positions, caches)
 
@@ -72,7 +72,7 @@ class Chat:
     read = functools.partial(
       weights.load, backbone.checkpoint or {}, backbone.table
     )
-    params = weights.on_one_device(
+    params = weights.on_local_devices(
       create, dtype, read if backbone.checkpoint else None
     )
     variables, chat = {"params": weights.unflatten(params)}, self._config.chat
@@ -87,7 +87,9 @@ class Chat:
     self._prefix += self._ids(chat.image_close)
     embed = functools.partial(model.apply, image_token=_PICTURE, method="embed")
     self._embed = functools.partial(
-      jax.jit(embed), variables, np.array(self._prefix, np.int32)
+      jax.jit(jax.vmap(embed, (None, None, 0))),
+      variables,
+      np.array(self._prefix, np.int32),
     )
 
   def _ids(self, before: str, words: str = "", after: str = "") -> list[int]:
@@ -95,9 +97,14 @@ class Chat:
     markup = self._tokenizer.markup
     return self._tokenizer.join([*markup(before), words, *markup(after)])
 
-  def see(self, picture: np.ndarray) -> jax.Array:
-    """Returns the embeddings that open a prompt about RGB [side, side, 3]."""
-    return self._embed(picture[None])
+  def see(self, pictures: Iterable[np.ndarray]) -> list[np.ndarray]:
+    """Returns the embeddings that open a prompt about each RGB square."""
+    frames, mesh = (
+      (picture[None] for picture in pictures),
+      sharding.local_mesh(),
+    )
+    pairs = pipeline.map_batched(self._embed, np.stack, frames, mesh, 1)
+    return [seen for _, seen in pairs]
 
   def _row(self, prompts: Sequence[str]) -> tuple[list[tuple], list[int]]:
     """Returns each token's id, stream and position, and each prompt's end."""
@@ -109,21 +116,23 @@ class Chat:
       ends.append(len(columns) - 1)
     return columns, ends
 
-  def __call__(
-    self, seen: Sequence[jax.Array], prompts: Sequence[Sequence[str]]
-  ) -> list[list[str]]:
-    """Replies about each result of `see`; all have equally many prompts."""
+  def _collate(self, asked: list[tuple[np.ndarray, Sequence[str]]]) -> tuple:
+    seen, prompts = zip(*asked, strict=True)
     rows, ends = zip(*map(self._row, prompts), strict=True)
     length = pipeline.bucket(max(map(len, rows)), 32)
     spare = [(0, generation.PADDING, 0)]
-    filled = np.array([r + spare * (length - len(r)) for r in rows], np.int32)
-    out = jax.device_get(
-      self._run(seen, np.moveaxis(filled, -1, 0), np.array(ends, np.int32))
-    )
+    filled = [row + spare * (length - len(row)) for row in rows]
+    return np.stack(seen), np.array(filled, np.int32), np.array(ends, np.int32)
+
+  def __call__(
+    self, seen: Sequence[np.ndarray], prompts: Sequence[Sequence[str]]
+  ) -> list[list[str]]:
+    """Replies about each result of `see`; all have equally many prompts."""
+    asked = list(zip(seen, prompts, strict=True))
     return [
       [
         self._tokenizer.decode(tokens[:length].tolist()).strip()
-        for tokens, length in zip(*row, strict=True)
+        for tokens, length in zip(out.tokens, out.lengths, strict=True)
       ]
-      for row in zip(out.tokens, out.lengths, strict=True)
+      for out in pipeline.map_together(self._run, self._collate, asked)
     ]

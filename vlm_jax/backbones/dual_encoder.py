@@ -109,12 +109,12 @@ def shapes(config: image_text.Config) -> Mapping[str, Any]:
 
 
 class DualEncoder:
-  """A pretrained model, on one of this process's devices."""
+  """A pretrained model, on this process's devices."""
 
   def __init__(self, backbone: Backbone, dtype: str) -> None:
     self._backbone, self.config = backbone, backbone.config
     assert backbone.checkpoint is not None
-    self.params = weights.on_one_device(
+    self.params = weights.on_local_devices(
       functools.partial(create, self.config),
       dtype,
       functools.partial(weights.load, backbone.checkpoint, backbone.table),

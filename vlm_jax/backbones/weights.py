@@ -170,14 +170,14 @@ def complete(
   return loaded | jax.jit(wanted, out_shardings=shardings)(key, loaded)
 
 
-def on_one_device(
+def on_local_devices(
   create: Callable[[jax.Array], Mapping[str, Any]],
   dtype: str,
   read: Callable[[Any], dict[str, jax.Array]] | None,
 ) -> dict[str, jax.Array]:
   """Returns a frozen model's parameters, from `read(layout)` or at random."""
-  mesh = sharding.make_mesh(devices=jax.local_devices()[:1])
-  placed = layout(mesh, jax.eval_shape(create, jax.random.key(0)), dtype)
+  shapes = jax.eval_shape(create, jax.random.key(0))
+  placed = layout(sharding.local_mesh(), shapes, dtype)
   if read:
     return read(placed)
   return complete(lambda key, _: create(key), placed, {}, 0)

@@ -35,7 +35,7 @@ class Encoder:
     params: Any,
     per_device: int,
   ) -> None:
-    self._mesh = sharding.make_mesh(devices=jax.local_devices())
+    self._mesh = sharding.local_mesh()
     self._encode: Callable = jax.jit(encode)
     self._chunk = per_device * self._mesh.size
     if isinstance(jax.tree.leaves(params)[0], jax.ShapeDtypeStruct):

@@ -70,12 +70,25 @@ def read_all[T, U](
   return list(progress.bar(results, title, total=len(items)))
 
 
+def map_together[T](
+  run: Callable[[Any], Any],
+  collate: Callable[[list[T]], Any],
+  items: Sequence[T],
+) -> list[Any]:
+  """Returns each item's result, from one batch over this process's devices."""
+  mesh = sharding.local_mesh()
+  each = -(-len(items) // mesh.size)
+  return [result for _, result in map_batched(run, collate, items, mesh, each)]
+
+
 def map_batched[T](
   run: Callable[[Any], Any],
   collate: Callable[[list[T]], Any],
   items: Iterable[T],
   mesh: jax.sharding.Mesh,
   per_device: int = 0,
+  *,
+  generates: bool = False,
 ) -> Iterator[tuple[T, Any]]:
   """Yields each item once, in order, with its part of a batched result.
 
@@ -86,13 +99,16 @@ def map_batched[T](
       discarded.
     mesh: The devices.
     per_device: If given, the size of every batch on each, the last included.
+    generates: Whether `run` reads all its weights for each token, so that even
+      a CPU gains from a batch.
   """
   shards = sharding.batch_shards(mesh)
-  size = shards * (per_device or (1 if jax.default_backend() == "cpu" else 4))
-  unit = size if per_device else shards
+  most = 8 if generates else 1 if jax.default_backend() == "cpu" else 4
+  size = shards * (per_device or most)
   items = iter(items)
   while group := list(itertools.islice(items, size)):
-    batch = collate(group + group[-1:] * (-len(group) % unit))
+    each = per_device or 1 << ((len(group) - 1) // shards).bit_length()
+    batch = collate(group + group[-1:] * (each * shards - len(group)))
     with jax.set_mesh(mesh):
       results = run(sharding.put_batch(mesh, batch))
     parts = unstack(sharding.to_host(results), len(group))

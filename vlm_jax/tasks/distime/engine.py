@@ -138,6 +138,7 @@ class Engine:
       functools.partial(self._collate, fewest),
       itertools.chain.from_iterable(groups),
       self.mesh,
+      generates=program is self.programs.generate,
     ):
       if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(out)):
         raise errors.UserError(

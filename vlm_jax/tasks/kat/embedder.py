@@ -44,7 +44,7 @@ class Embedder:
   @functools.cached_property
   def _params(self) -> dict[str, Any]:
     backbone = self._backbone
-    return weights.on_one_device(
+    return weights.on_local_devices(
       functools.partial(dual_encoder.create, backbone.config),
       self.dtype,
       backbone.load_towers if backbone.checkpoint else None,
@@ -104,5 +104,7 @@ class Embedder:
       side = self._backbone.config.vision.image_size
       return self._images(windows.cut(image.read(path), side))
 
-    key = ("crops", self.fingerprint, self.dtype, windows)
-    return feature_cache.fetch(path, key, compute)
+    # By content, so that a copied dataset is not encoded again.
+    picture = feature_cache.content_digest(path)
+    key = ("crops", self.fingerprint, self.dtype, windows, picture)
+    return feature_cache.remember(key, compute)

@@ -24,7 +24,7 @@ ENDPOINT = "endpoint"
 _MAX_STEPS = 24
 _MAX_PROMPT = 2048  # Tokens; a longer prompt loses its start.
 _REMOTE_SIDE = 768
-_BATCH = 16  # Requests that share each pass over a local model's weights.
+_BATCH = 16  # Requests that share each device's pass over the weights.
 
 
 class Request(NamedTuple):
@@ -41,10 +41,9 @@ def _seeing(source: str, dtype: str) -> Writer:
 
   def write(requests: Sequence[Request]) -> list[list[str]]:
     prompts, paths = zip(*requests, strict=True)
-    seen = {
-      path: model.see(image.read(path, (model.side,) * 2))
-      for path in dict.fromkeys(paths)
-    }
+    distinct = dict.fromkeys(paths)
+    pictures = (image.read(path, (model.side,) * 2) for path in distinct)
+    seen = dict(zip(distinct, model.see(pictures), strict=True))
     return model([seen[path] for path in paths], prompts)
 
   return write
@@ -53,7 +52,7 @@ def _seeing(source: str, dtype: str) -> Writer:
 def _blind(source: str, dtype: str) -> Writer:
   backbone = t5.fetch(source)
   model = t5.T5(backbone.config, dtype=dtype)
-  params = weights.on_one_device(
+  params = weights.on_local_devices(
     functools.partial(t5.create, model),
     dtype,
     functools.partial(backbone.load, model.config)
@@ -70,12 +69,16 @@ def _blind(source: str, dtype: str) -> Writer:
       model, variables, (states, real, tokens), beams=1, max_steps=_MAX_STEPS
     )
 
-  def write(requests: Sequence[Request]) -> list[list[str]]:
-    encode, decode = backbone.tokenizer.encode, backbone.tokenizer.decode
+  encode, decode = backbone.tokenizer.encode, backbone.tokenizer.decode
+
+  def collate(requests: list[Request]) -> np.ndarray:
     rows = [[*encode(text), t5.STOP][-_MAX_PROMPT:] for [text], _ in requests]
     width = pipeline.bucket(max(map(len, rows)), 64)
-    ids = np.array([r + [t5.START] * (width - len(r)) for r in rows], np.int32)
-    said = zip(*jax.device_get(run(variables, ids)), strict=True)
+    return np.array([r + [t5.START] * (width - len(r)) for r in rows], np.int32)
+
+  def write(requests: Sequence[Request]) -> list[list[str]]:
+    program = functools.partial(run, variables)
+    said = pipeline.map_together(program, collate, requests)
     return [[decode(tokens[:length].tolist())] for tokens, length in said]
 
   return write
@@ -144,7 +147,8 @@ class Generator:
       (r for r in distinct if not feature_cache.holds(self._key(r))),
       key=lambda r: (str(r.picture), sum(map(len, r.prompts)), r.prompts),
     )
-    size = min(_BATCH, 1 << (len(missing) - 1).bit_length())
+    most = _BATCH * jax.local_device_count()
+    size = min(most, 1 << (len(missing) - 1).bit_length())
     bar = progress.bar(missing, title, unit="question")
     for group in itertools.batched(bar, size, strict=False):
       written = self._write(group + group[-1:] * (size - len(group)))

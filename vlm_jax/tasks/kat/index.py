@@ -130,7 +130,7 @@ class Index:
 
   @functools.cached_property
   def _shards(self) -> list[tuple[jax.Array, int]]:
-    mesh, shards = sharding.make_mesh(devices=jax.local_devices()), []
+    mesh, shards = sharding.local_mesh(), []
     for path in sorted(self.folder.glob("[0-9]*.safetensors")):
       try:
         rows = safetensors.numpy.load_file(path)["vectors"]

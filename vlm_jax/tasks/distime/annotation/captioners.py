@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 import functools
 import re
 
-import jax
-
 from vlm_jax import configuration
 from vlm_jax import sharding
 from vlm_jax.backbones import endpoint as endpoint_lib
@@ -50,7 +48,7 @@ class Local:
         "predict.max_new_tokens": 40,
       },
     )
-    mesh = sharding.make_mesh(devices=jax.local_devices())
+    mesh = sharding.local_mesh()
     base = task.DisTime(config, mesh, protocol.Start())
     return base.engine(base.init())
 
