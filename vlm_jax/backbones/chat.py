@@ -99,10 +99,8 @@ class Chat:
 
   def see(self, pictures: Iterable[np.ndarray]) -> list[np.ndarray]:
     """Returns the embeddings that open a prompt about each RGB square."""
-    frames, mesh = (
-      (picture[None] for picture in pictures),
-      sharding.local_mesh(),
-    )
+    frames = (picture[None] for picture in pictures)
+    mesh = sharding.local_mesh()
     pairs = pipeline.map_batched(self._embed, np.stack, frames, mesh, 1)
     return [seen for _, seen in pairs]
 
