@@ -216,12 +216,10 @@ def test_every_kind_of_record_trains_and_is_scored(clip, tmp_path, capsys):
   assert reply == dict(text="red", spans=[], turn=["red"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
   "switch, absent",
-  [
-    ("direct=True", "time_decoder"),
-    pytest.param("evidence=False", "evidence", marks=pytest.mark.slow),
-  ],
+  [("direct=True", "time_decoder"), ("evidence=False", "evidence")],
 )
 def test_ablations_train_without_what_they_remove(
   switch, absent, tmp_path, capsys

@@ -36,6 +36,7 @@ def folder(tmp_path_factory):
   return folder
 
 
+@pytest.mark.slow
 def test_zero_shot_finds_what_is_there_and_doubts_what_is_not(folder, capsys):
   queries = [f"--query={q}" for q in (*TRUTH, "a dog runs on a beach")]
   flags = "--config=configs/distime.py:zero_shot", f"--input={folder / 'a.mp4'}"

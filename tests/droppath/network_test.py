@@ -86,6 +86,7 @@ def test_convolution_and_pooling_equal_pytorchs(window, strides, groups):
   )
 
 
+@pytest.mark.slow
 def test_the_papers_template_has_its_size_and_cost():
   spec = f"{support.ROOT}/configs/droppath.py:ssv1"
   config = loading.setup(spec, None, {"model.gate_out": True}).config

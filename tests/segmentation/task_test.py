@@ -148,7 +148,9 @@ def test_unseen_labels_change_nothing_but_under_the_official_leaks(
 
 
 @pytest.mark.parametrize(
-  "config", [ZEGCLIP, CLIP_RC], ids=["zegclip", "clip_rc"]
+  "config",
+  [pytest.param(ZEGCLIP, marks=pytest.mark.slow), CLIP_RC],
+  ids=["zegclip", "clip_rc"],
 )
 def test_a_residual_starts_at_zero_and_spares_unseen_classes(config):
   task, params = started(
