@@ -10,6 +10,7 @@ import pytest
 from tests import mock_server
 from tests import support
 import vlm_jax
+from vlm_jax import errors
 from vlm_jax.data import image
 from vlm_jax.tasks.kat import datasets
 from vlm_jax.tasks.kat import settings
@@ -140,3 +141,16 @@ def test_the_real_samples(name, sizes):
   train, val = datasets.load(config, train=bool(sizes[0]))
   assert (len(train), len(val)) == sizes
   assert all(q.image.is_file() and len(q.answers) == 10 for q in train + val)
+
+
+def test_the_built_in_questions_follow_the_split():
+  config = settings.get_config().data
+  config.name = "rendered_signs_tiny"
+  whole, _ = datasets.load(config, train=True)
+  config.split = "holdout"
+  kept, held = datasets.load(config, train=True)
+  assert held and sorted(kept + held, key=lambda q: q.id) == whole
+  assert not {q.image for q in kept} & {q.image for q in held}
+  config.split = "test"
+  with pytest.raises(errors.UserError, match="tiny has no test split"):
+    datasets.load(config, train=False)

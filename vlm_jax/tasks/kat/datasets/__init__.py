@@ -35,21 +35,23 @@ def load(
   config: ml_collections.ConfigDict, *, train: bool
 ) -> tuple[Questions, Questions]:
   """Returns the training split, if it is wanted, and the evaluation split."""
-  if not (root := folders.data_root(config, layouts.READERS, BUILT_IN)):
+  root = folders.data_root(config, layouts.READERS, BUILT_IN)
+
+  def read(split: str) -> Questions:
+    if root:
+      return [*layouts.READERS[config.name](root, split)]
     from vlm_jax.tasks.kat.datasets import rendered  # Imports TFDS.
 
     size = BUILT_IN[config.name]
-    return rendered.load(size, "train") if train else [], rendered.load(
-      size, "val"
-    )
-  read = layouts.READERS[config.name]
-  val = [] if config.split == "holdout" else [*read(root, config.split)]
-  kept = [*read(root, "train")] if train or not val else []
+    return [] if split == "test" else rendered.load(size, split)
+
+  val = [] if config.split == "holdout" else read(config.split)
+  kept = read("train") if train or not val else []
   if not (kept or val) or (train and not kept):
     raise errors.UserError(f"{root} has no {config.name} training questions.")
   if not val:
     if config.split == "test":
-      raise errors.UserError(f"{root} has no test split.")
+      raise errors.UserError(f"{root or config.name} has no test split.")
     held = splits.held_out(
       {q.image for q in kept}, config.holdout, lambda p: p.name, "pictures"
     )
@@ -63,7 +65,8 @@ def load(
   [(name, count)] = collections.Counter(str(q.id) for q in val).most_common(1)
   if count > 1:
     raise errors.UserError(f"The evaluation split has question {name} twice.")
-  located = _located(root, kept * train + val)
+  wanted = kept * train + val
+  located = _located(root, wanted) if root else wanted
   return located[: -len(val)], located[-len(val) :]
 
 
