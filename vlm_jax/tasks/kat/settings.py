@@ -19,7 +19,7 @@ def get_config() -> ml_collections.ConfigDict:
   config = defaults.get_config()
   config.task = "kat"
   config.epochs = 2.0
-  config.min_steps = 100
+  config.min_steps = 60
   config.batch_size = 8
   config.optimizer.learning_rate = 5e-4
   config.model = dict(
