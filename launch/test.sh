@@ -5,4 +5,5 @@ set -euo pipefail
 source "$(dirname "$0")/venv.sh"
 use_venv test
 cd "$root"
-exec python -m pytest --numprocesses=2 --dist=loadfile "$@"
+exec python -m pytest --numprocesses=2 --dist=loadfile \
+  --no-loadscope-reorder "$@"

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 import torch
@@ -126,7 +127,7 @@ def test_merged_weights_give_transformers_our_logits(trained, tmp_path, capsys):
     "params": weights.unflatten(weights.within("backbone/", task.init()))
   }
   tokens = np.arange(20, 40)
-  ours = task.model.backbone.apply(
+  ours = jax.jit(task.model.backbone.apply)(
     variables, tokens, np.zeros((1, 64, 64, 3)), -1
   )
   with torch.no_grad():
@@ -139,6 +140,7 @@ def test_merged_weights_give_transformers_our_logits(trained, tmp_path, capsys):
   )
 
 
+@pytest.mark.slow
 def test_every_kind_of_record_trains_and_is_scored(clip, tmp_path, capsys):
   """A model that has memorised one video shows that each task is wired up."""
   shutil.copy(clip, tmp_path / "7.mp4")

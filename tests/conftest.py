@@ -14,6 +14,13 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("quick")
 
+# These start first, so that neither worker is left alone with one at the end.
+_LONGEST = ("task_test", "commands_test", "trainer_test", "workflow_test")
+
+
+def pytest_collection_modifyitems(items):
+  items.sort(key=lambda item: item.path.stem not in _LONGEST)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def cache_folder(tmp_path_factory):

@@ -8,6 +8,7 @@ import pytest
 from vlm_jax.backbones import chat
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("one_device")
 def test_each_picture_and_prompt_gets_its_own_answer():
   model = chat.Chat("HuggingFaceTB/SmolVLM2-256M-Video-Instruct", "float32", 4)

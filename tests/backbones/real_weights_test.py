@@ -16,6 +16,7 @@ from vlm_jax.tasks.distime import prompts
 from vlm_jax.tasks.distime import records
 from vlm_jax.tasks.distime import settings
 
+pytestmark = pytest.mark.usefixtures("one_device")
 SMOLVLM = settings.get_config().model.backbone
 QUESTIONS = ("What is in the picture?", "What colour is it? Say more.")
 STEPS = 10

@@ -14,6 +14,7 @@ from vlm_jax.tasks.distime.annotation import labeller
 from vlm_jax.tasks.distime.datasets import moments
 from vlm_jax.tasks.distime.datasets import scenes
 
+pytestmark = pytest.mark.usefixtures("one_device")
 TRUTH = {
   "a red circle": (0, 2),
   "a yellow star": (2, 5),
@@ -79,6 +80,7 @@ def test_annotate_resumes_and_its_output_reads_as_training_data(
   assert output.read_text() == "edited by hand"
 
 
+@pytest.mark.slow
 def test_a_grounder_plugs_in_and_the_scorer_rejects_its_bad_spans(folder):
   label = labeller.Labeller(
     None, {"mine": lambda path, said: [(0, 1)] * len(said)}

@@ -123,7 +123,9 @@ def test_best_constant_span():
   ) == pytest.approx(200 / 3)
 
 
-@pytest.mark.parametrize("java", [False, True])
+@pytest.mark.parametrize(
+  "java", [False, pytest.param(True, marks=pytest.mark.slow)]
+)
 def test_meteor_is_real_or_left_out(java, monkeypatch):
   if not java:
     monkeypatch.setattr(

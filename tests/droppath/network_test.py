@@ -110,7 +110,7 @@ def test_the_papers_template_has_its_size_and_cost():
   "name",
   [
     "resnet18.a1_in1k",
-    "densenet121.tv_in1k",
+    pytest.param("densenet121.tv_in1k", marks=pytest.mark.slow),
     "mobilenetv2_100.ra_in1k",
     "resnext50_32x4d.a1h_in1k",
   ],

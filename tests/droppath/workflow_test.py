@@ -99,6 +99,7 @@ def test_search_ships_a_network_that_trains_again(tmp_path, capsys):
   assert model.predict([path, path]) == [result] * 2
 
 
+@pytest.mark.slow
 def test_the_warm_up_leaves_the_gates_alone():
   overrides = {"dtype": "float32", "loss.ungated_epochs": 1, "remat": True}
   task = loading.setup(SPEC, None, overrides, train=True).task

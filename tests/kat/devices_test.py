@@ -9,10 +9,8 @@ from vlm_jax.data import image
 from vlm_jax.tasks.kat import generators
 
 
-@pytest.mark.parametrize(
-  "source",
-  ["tiny", pytest.param("google/flan-t5-small", marks=pytest.mark.slow)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["tiny", "google/flan-t5-small"])
 def test_four_devices_reply_as_one(source, four_devices, tmp_path, monkeypatch):
   requests, sees = [], source == "tiny"  # A tiny T5 says nothing.
   for index, land in enumerate(("Japan", "Peru", "Spain", "Iran", "Wales")):

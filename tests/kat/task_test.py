@@ -36,6 +36,7 @@ def own(tmp_path):
   return root, ["--config.data.name=questions", f"--config.data.root={root}"]
 
 
+@pytest.mark.slow
 def test_a_model_keeps_its_index_and_takes_another(own, tmp_path, capsys):
   root, data = own
   out, facts = tmp_path / "run", tmp_path / "facts.csv"

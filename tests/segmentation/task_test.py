@@ -147,10 +147,9 @@ def test_unseen_labels_change_nothing_but_under_the_official_leaks(
   assert jax.tree.all(jax.tree.map(np.array_equal, *batches)) != leaks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-  "config",
-  [pytest.param(ZEGCLIP, marks=pytest.mark.slow), CLIP_RC],
-  ids=["zegclip", "clip_rc"],
+  "config", [ZEGCLIP, CLIP_RC], ids=["zegclip", "clip_rc"]
 )
 def test_a_residual_starts_at_zero_and_spares_unseen_classes(config):
   task, params = started(
@@ -182,6 +181,7 @@ def test_a_residual_starts_at_zero_and_spares_unseen_classes(config):
   )
 
 
+@pytest.mark.slow
 def test_training_moves_the_background_only_if_the_data_had_one(tmp_path):
   data = write_dataset(tmp_path / "data")
   options = {"model.residual": True, "model.num_prompts": 0, **data}
@@ -198,6 +198,7 @@ def test_training_moves_the_background_only_if_the_data_had_one(tmp_path):
   assert moved == [False, True]
 
 
+@pytest.mark.slow
 def test_cached_features_give_the_loss_of_pixels():
   values = []
   for limit in (0, 100):
