@@ -58,7 +58,7 @@ def _find(duration, events, scan_seconds=2.0):
   return found.spans, seer.frames
 
 
-@hypothesis.settings(max_examples=4)
+@hypothesis.settings(max_examples=10)
 @hypothesis.given(st.floats(0, 1796), st.sampled_from([4, 30, 400]))
 def test_an_event_is_found_anywhere_in_half_an_hour(start, length):
   event = start, min(start + length, 1800)
