@@ -26,7 +26,6 @@ _TINY = {
   "model.implicit.lm": "tiny",
   "model.implicit.shots": 1,
   "data.name": "rendered_signs_tiny",
-  "min_steps": 60,
   "optimizer.learning_rate": 1e-2,
   "eval_before": False,
 }

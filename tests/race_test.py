@@ -40,3 +40,10 @@ def test_a_share_of_a_job_is_scaled(monkeypatch):
   monkeypatch.setattr(race.common, "timed", lambda run: (2.0, run()))
   [line] = race.race("job", Ours(), {"plain": Theirs(1)}, 3)
   assert (line["ours_s"], line["peer_s"], line["speedup"]) == (2, 8, 4)
+
+
+@pytest.mark.parametrize("asked, taken", [(None, 2), (3, 3)])
+def test_a_long_row_takes_fewer_rounds_unless_asked(asked, taken, monkeypatch):
+  monkeypatch.setattr(race.common, "timed", lambda run: (20.0, run()))
+  [line] = race.race("job", Ours(), {"plain": Theirs(1)}, asked)
+  assert line["rounds"] == taken

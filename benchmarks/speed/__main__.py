@@ -93,7 +93,7 @@ def main() -> None:
   parser.add_argument("--random_weights", action="store_true")
   parser.add_argument("--peers", nargs="+", choices=forms, default=forms)
   parser.add_argument("--peer_dtype", choices=["bfloat16", "float32"])
-  parser.add_argument("--rounds", type=int, default=3)
+  parser.add_argument("--rounds", type=int)
   args = parser.parse_args()
   os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The sides share one.
   failed = []

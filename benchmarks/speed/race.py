@@ -17,6 +17,8 @@ from benchmarks import common
 from vlm_jax.layers import precision
 from vlm_jax.reporting import monitor
 
+_ROW_SECONDS = 45  # After these, a row starts no round that was not asked for.
+
 
 class Machine(NamedTuple):
   dtype: str
@@ -186,7 +188,7 @@ class Apart(concurrent.futures.ProcessPoolExecutor):
 
 
 def race(
-  job: str, ours: Any, peers: Mapping[str, Any], rounds: int
+  job: str, ours: Any, peers: Mapping[str, Any], rounds: int | None
 ) -> Iterator[dict[str, Any]]:
   """Yields a line of figures for each peer; times are medians of the rounds."""
   sides, machine = {"ours": ours, **peers}, ours.ask("machine")
@@ -197,10 +199,11 @@ def race(
     ours.ask("agree", job, warm["ours"].output, warm[name].output, exact)
   for side in sides.values():
     side.ask("reset_peak")
-  times = [
-    {name: side.ask("timed", job)[0] for name, side in sides.items()}
-    for _ in range(rounds)
-  ]
+  times: list[dict[str, float]] = []
+  for _ in range(rounds or 3):
+    times.append({name: x.ask("timed", job)[0] for name, x in sides.items()})
+    if not rounds and sum(sum(t.values()) for t in times) > _ROW_SECONDS:
+      break
   median = {name: statistics.median(t[name] for t in times) for name in sides}
   flops = warm["tuned"].flops if "tuned" in peers else None
   for name, peer in peers.items():
@@ -213,6 +216,7 @@ def race(
       speedup=median[name] / share / median["ours"],
       least_speedup=min(each),
       most_speedup=max(each),
+      rounds=len(times),
       ours_compile_s=max(warm["ours"].first_s - median["ours"], 0.0),
       peer_compile_s=max(warm[name].first_s - median[name], 0.0),
       peer_compiled=warm[name].compiled,

@@ -17,6 +17,7 @@ from vlm_jax import loading
 from vlm_jax.backbones import t5
 from vlm_jax.data import pipeline
 from vlm_jax.tasks.kat import passages
+from vlm_jax.tasks.kat import reader
 from vlm_jax.tasks.kat import records
 
 TOKENIZER = t5.fetch("tiny").tokenizer
@@ -189,3 +190,30 @@ def test_a_guess_says_whose_it_is():
     "question: Who? candidate 1: cat evidence: fur",
     "question: Who? candidate 2: {rank} evidence: barks",
   ]
+
+
+@pytest.mark.usefixtures("one_device")
+def test_rows_in_groups_give_the_same_loss_and_gradients(release, monkeypatch):
+  overrides = {"dtype": "float32", "model.dropout": 0}
+  task = loading.setup(None, str(release[0]), overrides).task
+  packer, target = task.packer, passages.padded(task.packer.target("cat"), 6)
+  batch = pipeline.stack(
+    dict(packed=packer.pack(packer.rows("Who?", read), 7), target=target)
+    for read in (records.Knowledge(), KNOWLEDGE)
+  )
+
+  params = task.init()
+
+  def run():
+    def loss(params, batch):
+      return task.loss(params, batch, jax.random.key(0)).total
+
+    traced = jax.jit(jax.value_and_grad(loss)).trace(params, batch)
+    return traced.lower().compile()(params, batch), "cond[" in str(traced.jaxpr)
+
+  whole, skips = run()
+  assert not skips
+  monkeypatch.setattr(reader, "_LARGE", 0)
+  grouped, skips = run()
+  errors = jax.tree.map(support.relative_error, grouped, whole)
+  assert skips and max(jax.tree.leaves(errors)) < 1e-5

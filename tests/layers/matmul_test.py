@@ -51,6 +51,24 @@ def test_results_and_gradients_match_plain_products(spec, rows, dtype):
     assert support.relative_error(actual, expected) < limit
 
 
+@pytest.mark.parametrize("rows", [1, 32, 33, 1125])
+def test_a_projection_of_few_rows_or_many(rows):
+  rng = np.random.default_rng(0)
+  x, weight, grad = (
+    rng.standard_normal(shape, np.float32)
+    for shape in ((rows, 2048), (512, 2048), (rows, 512))
+  )
+
+  @jax.jit
+  def both(x, weight, grad):
+    out, back = jax.vjp(lambda *x: matmul.project(*x, "float32"), x, weight)
+    return out, *back(grad)
+
+  expected = x @ weight.T, grad @ weight, grad.T @ x
+  for pair in zip(both(x, weight, grad), expected, strict=True):
+    assert support.relative_error(*pair) < 1e-5
+
+
 def test_a_long_gradient_leaves_its_rows_on_their_devices(four_devices):
   mesh = sharding.make_mesh(4, 1, 1)
   rows = sharding.put_batch(mesh, np.ones((8192, 8), np.float32))

@@ -105,9 +105,12 @@ class T5(nn.Module):
 
   def encode(self, tokens: jax.Array, texts: jax.Array) -> jax.Array:
     """Maps ids [B, L] to [B, L, D]; tokens of one number in `texts` meet."""
-    places = jnp.arange(tokens.shape[1])
+    return self.encode_embedded(self.embed(tokens), texts)
+
+  def encode_embedded(self, x: jax.Array, texts: jax.Array) -> jax.Array:
+    places = jnp.arange(x.shape[1])
     x, _ = self.encoder(
-      self.embed(tokens),
+      x,
       texts[:, :, None] == texts[:, None],
       bias=self.encoder_positions((places - places[:, None])[None]),
     )

@@ -10,11 +10,13 @@ import numpy as np
 
 from vlm_jax import sharding
 from vlm_jax.data import feature_cache
+from vlm_jax.layers import precision
 
 
 def images_per_device(size: int) -> int:
   """Returns a batch size; a CPU is fastest on what stays in its cache."""
-  count = max(2**18 // size**2, 1) if jax.default_backend() == "cpu" else 16
+  pixels = 2**17 if precision.resolve("auto") == "float32" else 2**18
+  count = max(pixels // size**2, 1) if jax.default_backend() == "cpu" else 16
   return min(1 << count.bit_length() - 1, 16)
 
 

@@ -9,13 +9,26 @@ DType = jax.typing.DTypeLike
 
 _TILE = 32
 _CHUNK = 512
+_FEW_ROWS = 32
+_BLOCK = 256  # The fewest rows that repay repacking the right operand.
+_CACHED = 2**21  # More float32 values than this fall out of a CPU's cache.
 
 
 def _narrow_on_cpu(dtype: DType) -> bool:
   return jax.default_backend() == "cpu" and jnp.dtype(dtype) == jnp.bfloat16
 
 
-def _product(spec: str, a: jax.Array, b: jax.Array, dtype: DType) -> jax.Array:
+def _wide_on_cpu(dtype: DType) -> bool:
+  return jax.default_backend() == "cpu" and jnp.dtype(dtype) == jnp.float32
+
+
+def on_one_cpu() -> bool:
+  """Whether a loop over rows is safe; a mesh would gather them everywhere."""
+  alone = jax.sharding.get_abstract_mesh().size <= 1
+  return alone and jax.default_backend() == "cpu"
+
+
+def _whole(spec: str, a: jax.Array, b: jax.Array, dtype: DType) -> jax.Array:
   left, right, out = spec.replace("->", ",").split(",")
   order = out
   if _narrow_on_cpu(dtype):
@@ -33,6 +46,26 @@ def _product(spec: str, a: jax.Array, b: jax.Array, dtype: DType) -> jax.Array:
     precision="highest" if exact else None,
   )
   return y if order == out else jnp.einsum(f"{order}->{out}", y)
+
+
+def _product(spec: str, a: jax.Array, b: jax.Array, dtype: DType) -> jax.Array:
+  """Cuts a long `a` into blocks, as XLA rereads it for every few columns."""
+  left, right, out = spec.replace("->", ",").split(",")
+  by_rows = a.ndim == b.ndim == 2 and left[0] == out[0] not in right
+  rows, width = len(a), a.shape[-1]
+  large = a.size >= _CACHED and min(*b.shape, rows) >= 2 * _BLOCK
+  if not (by_rows and large and _wide_on_cpu(dtype) and on_one_cpu()):
+    return _whole(spec, a, b, dtype)
+  count = rows // _BLOCK
+  size = -(-rows // count)
+
+  def fill(index: jax.Array, y: jax.Array) -> jax.Array:
+    # The last block may overlap the one before it.
+    own = jax.lax.dynamic_slice_in_dim(a, index * size, size)
+    part = _whole(spec, own, b, dtype)
+    return jax.lax.dynamic_update_slice_in_dim(y, part, index * size, 0)
+
+  return jax.lax.fori_loop(0, count, fill, jnp.empty((rows, b.size // width)))
 
 
 def _transposed(x: jax.Array) -> jax.Array:
@@ -64,10 +97,7 @@ def over_rows(a: jax.Array, b: jax.Array, dtype: DType) -> jax.Array:
       return jax.lax.optimization_barrier(over_rows(b, a, dtype)).mT
     a = _transposed(a.astype(dtype))
     return _product("...nm,...mk->...nk", a, b, dtype)
-  # On a mesh, a loop over the rows would gather them all on every device.
-  alone = jax.sharding.get_abstract_mesh().size <= 1
-  long = a.ndim == 2 and len(a) >= 8 * _CHUNK
-  if jax.default_backend() == "cpu" and alone and long:
+  if on_one_cpu() and a.ndim == 2 and len(a) >= 8 * _CHUNK:
     return _in_chunks(a, b, dtype)
   return _product("...mn,...mk->...nk", a, b, dtype)
 
@@ -114,7 +144,12 @@ def project(x: jax.Array, weight: jax.Array, dtype: DType) -> jax.Array:
   rows = x.reshape(-1, x.shape[-1])
   count = len(rows)
   if count == 1:
-    # XLA's CPU kernel for one bfloat16 row is ten times slower than for two.
+    # XLA's CPU kernels for one row are up to ten times slower than for two.
     rows = jnp.pad(rows, ((0, 1), (0, 0)))
-  out = einsum("mk,nk->mn", rows, weight, dtype)[:count]
-  return out.reshape(*x.shape[:-1], len(weight))
+  if _wide_on_cpu(dtype) and count <= _FEW_ROWS:
+    # XLA repacks its right operand at every call, which few rows do not repay.
+    out = einsum("nk,mk->nm", weight, rows, dtype)
+    out = jax.lax.optimization_barrier(out).T
+  else:
+    out = einsum("mk,nk->mn", rows, weight, dtype)
+  return out[:count].reshape(*x.shape[:-1], len(weight))

@@ -12,6 +12,7 @@ import ml_collections
 import optax
 
 from vlm_jax import sharding
+from vlm_jax.training import flops
 from vlm_jax.training import protocol
 
 LossFn = Callable[[protocol.Params, Any, jax.Array], protocol.Loss]
@@ -188,6 +189,6 @@ def compiled(
     # Once the barriers are gone, every block is recomputed before any is used.
     options["xla_disable_hlo_passes"] = "cse_barrier_expander"
   with jax.set_mesh(mesh):
-    program: Any = step.lower(*args).compile(options)
-  # XLA counts a loop's body once.
-  return program, program.cost_analysis()["flops"] * config.microbatches
+    traced = step.trace(*args)
+    program = traced.lower().compile(options)
+    return program, flops.count(traced.jaxpr.jaxpr) / mesh.size

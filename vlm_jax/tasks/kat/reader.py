@@ -10,8 +10,12 @@ import optax
 
 from vlm_jax.backbones import t5
 from vlm_jax.backbones import weights
+from vlm_jax.layers import matmul
 from vlm_jax.tasks.kat import passages
 from vlm_jax.training import protocol
+
+_GROUP = 4  # Rows whose activations stay in a CPU's cache.
+_LARGE = 2**20  # Values in a batch's states, from which groups are faster.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,12 +35,41 @@ class Reader:
     numbers = packed.passages.reshape(len(packed.passages), -1)
     return jax.nn.one_hot(numbers, self.most)
 
+  def _in_groups(
+    self, params: protocol.Params, tokens: jax.Array, numbers: jax.Array
+  ) -> jax.Array:
+    """Encodes a few rows [R, L] at a time, and skips those that are padding."""
+    count, length = tokens.shape
+    order = jnp.argsort(numbers[:, 0] == passages.PADDING)
+    filled = jnp.pad(order, (0, -count % _GROUP), "edge").reshape(-1, _GROUP)
+    embedded = self._apply(params, tokens[filled], method="embed")
+    encode = functools.partial(self._apply, params, method="encode_embedded")
+
+    def one(group: tuple[jax.Array, jax.Array]) -> jax.Array:
+      empty = group[1][0, 0] == passages.PADDING
+      return jax.lax.cond(empty, lambda x, _: x, encode, *group)
+
+    # Left to itself, the gradient keeps a copy of the weights for each group.
+    products = jax.checkpoint_policies.dots_with_no_batch_dims_saveable
+    policy = None if self.model.remat else products
+    states = jax.lax.map(
+      jax.checkpoint(one, policy=policy, prevent_cse=False),
+      (embedded, numbers[filled]),
+    )
+    return states.reshape(filled.size, length, -1)[jnp.argsort(order)]
+
   def encode(
     self, params: protocol.Params, packed: passages.Packed, rngs: Any = None
   ) -> t5.Source:
     batch, _, length = packed.tokens.shape
     rows = (x.reshape(-1, length) for x in (packed.tokens, packed.passages))
-    states = self._apply(params, *rows, method="encode", rngs=rngs)
+    blocks = self.model.config.encoder
+    large = packed.tokens.size * blocks.width >= _LARGE
+    # Dropout's noise would depend on the groups, and so on the mesh.
+    if large and matmul.on_one_cpu() and not (rngs and blocks.dropout):
+      states = self._in_groups(params, *rows)
+    else:
+      states = self._apply(params, *rows, method="encode", rngs=rngs)
     states = states.reshape(batch, -1, states.shape[-1])
     if not self.pooled:
       real = packed.passages.reshape(batch, -1) != passages.PADDING
