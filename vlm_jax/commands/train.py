@@ -11,6 +11,7 @@ from vlm_jax import buckets
 from vlm_jax import configuration
 from vlm_jax import errors
 from vlm_jax import loading
+from vlm_jax import processes
 from vlm_jax.reporting import progress
 from vlm_jax.training import checkpoints
 from vlm_jax.training import dry_run
@@ -57,7 +58,8 @@ def run(args: argparse.Namespace) -> Iterator[dict]:
   yield evaluation.metrics
   command = [sys.executable, "-m", "vlm_jax.main", "predict"]
   command += [f"--model={folder / 'model'}", *evaluation.sample_flags]
-  progress.say(
-    f"{evaluation.summary}\nThe report is {folder / 'report.html'}. Try next:"
-    f"\n  {shlex.join(command)}"
-  )
+  if processes.leads():
+    progress.say(
+      f"{evaluation.summary}\nThe report is {folder / 'report.html'}. Try next:"
+      f"\n  {shlex.join(command)}"
+    )

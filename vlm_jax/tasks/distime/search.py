@@ -5,7 +5,6 @@ import dataclasses
 
 import ml_collections
 import numpy as np
-import scipy.special
 
 from vlm_jax.reporting import progress
 from vlm_jax.tasks.distime import grounding
@@ -110,7 +109,7 @@ class Search:
       requests.append(([records.View(video, start * step, end)], [query]))
     looks = []
     for run, [look] in zip(runs, self.grounder.ground(requests), strict=True):
-      presence = scipy.special.expit(scan[slice(*run)].max())
+      presence = np.exp(-np.logaddexp(0, -scan[slice(*run)].max()))
       looks.append(
         dataclasses.replace(look, spans=look.spans * [1, 1, presence])
       )
