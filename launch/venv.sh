@@ -46,4 +46,6 @@ use_venv() {
     touch "$stamp"
   fi
   export PATH="$venv/bin:$PATH"
+  # Nothing was compiled to bytecode above, so imports must keep theirs.
+  unset PYTHONDONTWRITEBYTECODE
 }

@@ -24,6 +24,7 @@ from vlm_jax.tasks.droppath import pruning
 from vlm_jax.tasks.droppath import settings
 from vlm_jax.tasks.droppath import strategies
 from vlm_jax.tasks.droppath import sweep
+from vlm_jax.tasks.droppath import winograd
 
 RNG = np.random.default_rng(0)
 
@@ -51,6 +52,20 @@ def _random(model):
 
   shapes = nn.unbox(network.shapes(model))
   return {path: np.float32(draw(path, x.shape)) for path, x in shapes.items()}
+
+
+@pytest.mark.parametrize(
+  "frames, height, width", [(64, 2, 2), (9, 7, 5), (1, 1, 260), (4, 8, 8)]
+)
+def test_winograds_convolution_equals_the_native_one(frames, height, width):
+  x = np.float32(RNG.normal(size=(1, frames, height, width, 64)))
+  kernel = np.float32(RNG.normal(size=(1, 3, 3, 64, 72))) / 24
+  assert winograd.repays(x, kernel, "float32")
+  np.testing.assert_allclose(
+    jax.jit(operations.convolve)(x, kernel),
+    operations._native(x, kernel, (1, 1, 1), 1, "float32"),
+    atol=1e-4,
+  )
 
 
 @pytest.mark.parametrize(

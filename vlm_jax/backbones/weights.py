@@ -1,6 +1,7 @@
 """Moves weights between checkpoints and parameter trees."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+import concurrent.futures
 import dataclasses
 import functools
 import pathlib
@@ -19,6 +20,8 @@ from vlm_jax.data import pickled
 
 # Tensor names to functions that read them, one at a time.
 Checkpoint = dict[str, Callable[[], np.ndarray]]
+
+_READERS = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,20 +55,15 @@ def norm(theirs: str, ours: str, bias: bool = True) -> list[Entry]:
 
 def open_checkpoint(files: Iterable[pathlib.Path]) -> Checkpoint:
   """Lists the tensors of safetensors files without reading them."""
-
-  def read(path: pathlib.Path, name: str) -> np.ndarray:
-    # Mapped anew each time, so that pages already read leave memory.
-    with safetensors.safe_open(path, "numpy") as file:
-      return file.get_tensor(name)
-
   checkpoint: Checkpoint = {}
   for path in files:
     try:
-      with safetensors.safe_open(path, "numpy") as file:
-        names = file.keys()
+      # If it were mapped, the pages already read would stay in memory.
+      file = safetensors.safe_open(path, "numpy", backend="pread")
     except (OSError, safetensors.SafetensorError) as error:
       raise errors.UserError(f"Cannot read {path}: {error}.") from error
-    checkpoint |= {name: functools.partial(read, path, name) for name in names}
+    names = file.keys()
+    checkpoint |= {n: functools.partial(file.get_tensor, n) for n in names}
   return checkpoint
 
 
@@ -118,7 +116,7 @@ def load(
   table: Sequence[Entry],
   layout: Mapping[str, jax.ShapeDtypeStruct],
 ) -> dict[str, jax.Array]:
-  """Reads a checkpoint straight into its shards, one tensor at a time.
+  """Reads a checkpoint straight into its shards, a few tensors at a time.
 
   Args:
     checkpoint: The tensors.
@@ -129,8 +127,8 @@ def load(
     The parameters that the table names, by path.
   """
   check_names(checkpoint.keys(), {entry.theirs for entry in table})
-  params = {}
-  for entry in table:
+
+  def place(entry: Entry) -> dict[str, jax.Array]:
     targets = [layout[path] for path in entry.ours]
     rows = [target.shape[0] for target in targets]
     stacked = (sum(rows), *targets[0].shape[1:])
@@ -143,10 +141,15 @@ def load(
       )
     cuts = np.cumsum([target.size // entry.groups for target in targets])
     parts = np.split(array.reshape(entry.groups, -1), cuts[:-1], axis=1)
+    params = {}
     for path, target, part in zip(entry.ours, targets, parts, strict=True):
       part = part.reshape(target.shape).astype(target.dtype, copy=False)
       params[path] = sharding.put(part, target.sharding)
-  return params
+    return params
+
+  with concurrent.futures.ThreadPoolExecutor(_READERS) as pool:
+    placed = pool.map(place, table)
+    return {path: x for params in placed for path, x in params.items()}
 
 
 def complete(

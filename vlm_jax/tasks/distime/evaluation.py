@@ -71,15 +71,17 @@ def _moments(answerer: answering.Answerer, split: records.Split) -> _Part:
     scores["constant_miou"] = metrics.best_constant_miou(
       references, [answer.video.duration for _, answer in present]
     )
+    asked = progress.counted(len(present), "query", "queries")
     summary.append(
-      f"mIoU is {_score(scores, 'miou')} on {len(present)} queries; the best "
+      f"mIoU is {_score(scores, 'miou')} on {asked}; the best "
       f"constant span scores {scores['constant_miou']:.1f}."
     )
   if absent := [answer.spans[0, 2] for m, answer in answered if not m.spans]:
     scores["absent_rejected"] = 100 * float(np.mean(np.less(absent, 0.5)))
     scores["absent_queries"] = len(absent)
+    asked = progress.counted(len(absent), "query", "queries")
     summary.append(
-      f"{scores['absent_rejected']:.0f}% of {len(absent)} queries for absent "
+      f"{scores['absent_rejected']:.0f}% of {asked} for absent "
       "events have a confidence under 0.5."
     )
   rows = _lines(
@@ -114,7 +116,8 @@ def _captions(
   }
   submission = dict(version="VERSION 1.0", results=results, external_data={})
   summary = (
-    f"Captions of {len(answered)} videos have F1 {_score(scores, 'f1')} "
+    f"Captions of {progress.counted(len(answered), 'video')} have F1 "
+    f"{_score(scores, 'f1')} "
     f"({scores['f1_exact_text']:.1f} with the exact words) and CIDEr "
     f"{scores['cider']:.1f}."
   )
@@ -140,7 +143,7 @@ def _questions(answerer: answering.Answerer, split: records.Split) -> _Part:
   }
   summary = (
     f"Acc@GQA is {scores['acc_gqa']:.1f} and mIoP {scores['miop']:.1f} on "
-    f"{len(answered)} questions."
+    f"{progress.counted(len(answered), 'question')}."
   )
   first = answered[0][0]
   flags = ["--mode=answer", f"--query={first.question}"]

@@ -64,7 +64,7 @@ class Conv(nn.Module):
 
     if self.norm == "before":
       x = gate(nn.relu(norm()(x)))
-    x = operations.convolve(x, kernel, self.strides, options.dtype)
+    x = operations.convolve(x, kernel, self.strides, options.dtype, train=train)
     self.sow("products", "rows", x[..., :0])
     if self.norm == "after":
       x = norm()(x)

@@ -50,8 +50,8 @@ def evaluate(
   return protocol.Evaluation(
     scores,
     f"Top-1 accuracy is {scores['top1']:.1f} ± {scores['top1_se']:.1f} on "
-    f"{len(videos)} videos; always naming the commonest class scores "
-    f"{scores['constant_top1']:.1f}.",
+    f"{progress.counted(len(videos), 'video')}; always naming the commonest "
+    f"class scores {scores['constant_top1']:.1f}.",
     {"predictions.json": json.dumps({"results": submission}) + "\n"},
     draw,
     [f"--input={next(iter(videos)).path}"],

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from vlm_jax.layers import matmul
+from vlm_jax.tasks.droppath import winograd
 
 Triple = tuple[int, int, int]  # Time, height and width.
 
@@ -70,15 +71,22 @@ def convolve(
   kernel: jax.Array,
   strides: Triple = (1, 1, 1),
   dtype: matmul.DType = jnp.float32,
+  *,
+  train: bool = False,
 ) -> jax.Array:
   """Applies a kernel [t, h, w, C / groups, O] of odd sides, padded by half.
 
-  A kernel with groups has one frame.
+  A kernel with groups has one frame. `train` chooses a form whose gradient is
+  fast.
   """
   frames, side, _, inputs, outputs = kernel.shape
   groups = x.shape[-1] // inputs
   if jax.default_backend() != "cpu":
     return _native(x, kernel, strides, groups, dtype)
+  plain = (frames, side, groups, *strides) == (1, 3, 1, 1, 1, 1)
+  if plain and not train and winograd.repays(x, kernel, dtype):
+    y = winograd.convolve(x.reshape(-1, *x.shape[2:]), kernel[0])
+    return y.reshape(*x.shape[:-1], outputs)
   if groups == 1 and inputs >= _FEW_CHANNELS:
     return _by_product(x, kernel, strides, dtype)
   # XLA's CPU code for three dimensions is several times slower than for two.

@@ -46,12 +46,13 @@ def evaluate(
   scores = metrics.summarise(
     questions, [a.text for a in answers], [a.choice for a in answers]
   )
-  summary = f"The {len(questions)} questions have no true answers to score by."
+  asked = progress.counted(len(questions), "question")
+  summary = f"There are no true answers to score {asked} by."
   if "vqa_accuracy" in scores:
     scores |= _baselines(questions, knowledge)
     summary = (
       f"VQA accuracy is {scores['vqa_accuracy']:.1f} ± "
-      f"{scores['vqa_accuracy_se']:.1f} on {len(questions)} questions; the "
+      f"{scores['vqa_accuracy_se']:.1f} on {asked}; the "
       f"commonest answer scores {scores['constant_accuracy']:.1f}."
     )
   submission: object = [

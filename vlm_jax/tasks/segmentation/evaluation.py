@@ -24,8 +24,9 @@ def _summary(scores: dict[str, float]) -> str:
   def score(name: str) -> str:
     return f"{scores[name]:.1f} ± {scores[f'{name}_se']:.1f}"
 
+  images = progress.counted(scores["images"], "image")
   said = (
-    f"Pixel accuracy is {score('pacc')} on {scores['images']} images; one "
+    f"Pixel accuracy is {score('pacc')} on {images}; one "
     f"class everywhere scores {scores['constant_pacc']:.1f}. mIoU is "
   )
   if "hiou" not in scores:
