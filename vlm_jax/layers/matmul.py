@@ -11,7 +11,7 @@ _TILE = 32
 _CHUNK = 512
 _FEW_ROWS = 32
 _BLOCK = 256  # The fewest rows that repay repacking the right operand.
-_CACHED = 2**21  # More float32 values than this fall out of a CPU's cache.
+_CACHED = 2**20  # More float32 values than this fall out of a CPU's cache.
 
 
 def _narrow_on_cpu(dtype: DType) -> bool:
