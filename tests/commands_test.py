@@ -114,6 +114,7 @@ def test_predict_and_its_files(trained, clip, tmp_path, capsys):
   assert [r["spans"] for r in library] == [r["spans"] for r in results]
 
 
+@pytest.mark.slow
 def test_merged_weights_give_transformers_our_logits(trained, tmp_path, capsys):
   model = trained[0] / "model"
   support.run(

@@ -21,7 +21,13 @@ PROMPT = (
 )
 
 
-@pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])
+@pytest.mark.parametrize(
+  "name",
+  [
+    pytest.param("google-t5/t5-small", marks=pytest.mark.slow),
+    "google/flan-t5-small",
+  ],
+)
 def test_logits_and_text_match(name):
   backbone, folder = t5.fetch(name), hub.locate(name)
   model, mesh = (

@@ -163,6 +163,7 @@ def test_a_bucket_is_held_until_its_holder_ends_or_dies(bucket, monkeypatch):
     assert not lease.exists()
 
 
+@pytest.mark.slow
 def test_a_model_and_a_work_directory_in_a_bucket(bucket, tmp_path, capsys):
   stored = support.ROOT / "tests/stored/distime_v1"
   for _ in range(2):

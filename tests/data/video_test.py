@@ -225,6 +225,7 @@ def test_awkward_media_match_a_plain_decode():
       np.testing.assert_array_equal(actual, expected, str(path))
 
 
+@pytest.mark.slow
 def test_ucf101_matches_frames_counted_in_order():
   paths = sorted(support.real_data("ucf101").glob("UCF-101/*/*.avi"))
   assert len(paths) == 179

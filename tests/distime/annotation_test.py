@@ -49,6 +49,7 @@ def test_zero_shot_finds_what_is_there_and_doubts_what_is_not(folder, capsys):
   assert absent["spans"][0][2] < 0.1
 
 
+@pytest.mark.slow
 def test_annotate_resumes_and_its_output_reads_as_training_data(
   folder, tmp_path, capsys
 ):

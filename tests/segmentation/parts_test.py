@@ -41,7 +41,8 @@ def test_a_grid_must_divide_into_regions():
 
 
 @pytest.mark.parametrize(
-  "grid, side, prompts", [(8, 4, 3), (6, 2, 0), (3, 3, 1)]
+  "grid, side, prompts",
+  [(8, 4, 3), pytest.param(6, 2, 0, marks=pytest.mark.slow), (3, 3, 1)],
 )
 @pytest.mark.parametrize("platform", ["cpu", "tpu"])
 def test_region_attention_equals_masked_attention(
