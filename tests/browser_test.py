@@ -37,6 +37,7 @@ def page():
       args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
     )
     page = browser.new_page()
+    page.set_default_timeout(180_000)  # A first answer compiles its programs.
     page.route(
       lambda url: url.startswith("http") and "//127.0.0.1:" not in url, refuse
     )
