@@ -193,7 +193,6 @@ def test_a_guess_says_whose_it_is():
 
 
 @pytest.mark.usefixtures("one_device")
-@pytest.mark.slow
 def test_rows_in_groups_give_the_same_loss_and_gradients(release, monkeypatch):
   overrides = {"dtype": "float32", "model.dropout": 0}
   task = loading.setup(None, str(release[0]), overrides).task

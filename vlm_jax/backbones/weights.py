@@ -1,7 +1,6 @@
 """Moves weights between checkpoints and parameter trees."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-import concurrent.futures
 import dataclasses
 import functools
 import pathlib
@@ -17,11 +16,10 @@ import safetensors.numpy
 from vlm_jax import errors
 from vlm_jax import sharding
 from vlm_jax.data import pickled
+from vlm_jax.data import pipeline
 
 # Tensor names to functions that read them, one at a time.
 Checkpoint = dict[str, Callable[[], np.ndarray]]
-
-_READERS = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,9 +145,8 @@ def load(
       params[path] = sharding.put(part, target.sharding)
     return params
 
-  with concurrent.futures.ThreadPoolExecutor(_READERS) as pool:
-    placed = pool.map(place, table)
-    return {path: x for params in placed for path, x in params.items()}
+  placed = pipeline.ahead(place, table)
+  return {path: x for params in placed for path, x in params.items()}
 
 
 def complete(

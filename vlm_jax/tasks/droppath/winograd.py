@@ -1,4 +1,4 @@
-"""Winograd's 3x3 convolution, with up to a quarter of the multiplications.
+"""Winograd's 3x3 convolution, with as few as a quarter of the multiplications.
 
 A tile of the input and the kernel are taken as polynomials, evaluated at a few
 points, multiplied there, and interpolated (Lavin and Gray, arXiv 1509.09308).
@@ -13,7 +13,7 @@ import numpy as np
 
 from vlm_jax.layers import matmul
 
-_POINTS = (0, 1, -1, 2, -0.5)  # These round least. Infinity is one more.
+_POINTS = (0, 1, -1, 2, -0.5)  # Small, so that they round little. And infinity.
 
 _product = functools.partial(matmul.einsum, dtype=jnp.float32)
 
