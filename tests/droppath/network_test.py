@@ -55,11 +55,19 @@ def _random(model):
 
 
 @pytest.mark.parametrize(
-  "frames, height, width", [(64, 2, 2), (9, 7, 5), (1, 1, 260), (4, 8, 8)]
+  "window, shape",
+  [
+    ((1, 3, 3), (1, 64, 2, 2)),
+    ((1, 3, 3), (3, 3, 7, 5)),
+    ((1, 3, 3), (1, 1, 1, 260)),
+    ((1, 3, 3), (2, 2, 8, 8)),
+    ((3, 1, 1), (2, 9, 3, 5)),
+    ((3, 1, 1), (2, 2, 8, 8)),
+  ],
 )
-def test_winograds_convolution_equals_the_native_one(frames, height, width):
-  x = np.float32(RNG.normal(size=(1, frames, height, width, 64)))
-  kernel = np.float32(RNG.normal(size=(1, 3, 3, 64, 72))) / 24
+def test_winograds_convolution_equals_the_native_one(window, shape):
+  x = np.float32(RNG.normal(size=(*shape, 64)))
+  kernel = np.float32(RNG.normal(size=(*window, 64, 72))) / 24
   assert winograd.repays(x, kernel, "float32")
   np.testing.assert_allclose(
     jax.jit(operations.convolve)(x, kernel),

@@ -83,10 +83,9 @@ def convolve(
   groups = x.shape[-1] // inputs
   if jax.default_backend() != "cpu":
     return _native(x, kernel, strides, groups, dtype)
-  plain = (frames, side, groups, *strides) == (1, 3, 1, 1, 1, 1)
+  plain = (groups, *strides) == (1, 1, 1, 1)
   if plain and not train and winograd.repays(x, kernel, dtype):
-    y = winograd.convolve(x.reshape(-1, *x.shape[2:]), kernel[0])
-    return y.reshape(*x.shape[:-1], outputs)
+    return winograd.convolve(x, kernel)
   if groups == 1 and inputs >= _FEW_CHANNELS:
     return _by_product(x, kernel, strides, dtype)
   # XLA's CPU code for three dimensions is several times slower than for two.
