@@ -47,11 +47,14 @@ def evaluate(
       for video, [(name, chance), *_] in shown
     ]
 
+  right = round(scores["top1"] * len(videos) / 100)
+  low, high = metrics.interval(right, len(videos))
   return protocol.Evaluation(
     scores,
-    f"Top-1 accuracy is {scores['top1']:.1f} ± {scores['top1_se']:.1f} on "
-    f"{progress.counted(len(videos), 'video')}; always naming the commonest "
-    f"class scores {scores['constant_top1']:.1f}.",
+    f"Top-1 accuracy is {scores['top1']:.1f} on "
+    f"{progress.counted(len(videos), 'video')} (95% interval {low:.0f} to "
+    f"{high:.0f}); always naming the commonest class scores "
+    f"{scores['constant_top1']:.1f}.",
     {"predictions.json": json.dumps({"results": submission}) + "\n"},
     draw,
     [f"--input={next(iter(videos)).path}"],
