@@ -76,3 +76,22 @@ def test_a_long_gradient_leaves_its_rows_on_their_devices(four_devices):
   with jax.set_mesh(mesh):
     assert "all-gather" not in gradient.lower(rows).compile().as_text()
     np.testing.assert_array_equal(gradient(rows), 8192)
+
+
+def test_memory_for_long_inputs_does_not_grow_with_depth():
+  def layers(x, pairs):
+    for up, down in pairs:
+      wide = jnp.tanh(matmul.project(x, up, "float32"))
+      x += matmul.project(wide, down, "float32")
+    return x
+
+  x, *pair = (
+    jax.ShapeDtypeStruct(shape, "float32")
+    for shape in [(2048, 512), (2048, 512), (512, 2048)]
+  )
+
+  def temporaries(depth):
+    program = jax.jit(layers).lower(x, [pair] * depth).compile()
+    return program.memory_analysis().temp_size_in_bytes
+
+  assert temporaries(8) < 1.5 * temporaries(2)

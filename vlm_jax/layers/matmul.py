@@ -65,7 +65,9 @@ def _product(spec: str, a: jax.Array, b: jax.Array, dtype: DType) -> jax.Array:
     part = _whole(spec, own, b, dtype)
     return jax.lax.dynamic_update_slice_in_dim(y, part, index * size, 0)
 
-  return jax.lax.fori_loop(0, count, fill, jnp.empty((rows, b.size // width)))
+  # Unless it depends on `a`, XLA allocates every layer's result at the start.
+  blank = jnp.full((rows, b.size // width), a[0, 0], jnp.float32)
+  return jax.lax.fori_loop(0, count, fill, blank)
 
 
 def _transposed(x: jax.Array) -> jax.Array:
