@@ -81,7 +81,7 @@ def test_a_long_gradient_leaves_its_rows_on_their_devices(four_devices):
 def test_memory_for_long_inputs_does_not_grow_with_depth():
   def layers(x, pairs):
     for up, down in pairs:
-      wide = jnp.tanh(matmul.project(x, up, "float32"))
+      wide = jax.nn.gelu(matmul.project(x, up, "float32"))
       x += matmul.project(wide, down, "float32")
     return x
 
